@@ -1,0 +1,36 @@
+# Each entry simulates its pipeline lazily: nothing is downloaded, and the values equal a stored copy's.
+metadata:
+  version: 1
+sources:
+  chanest_fr3:
+    description: "The ChanEst dataset at 7 GHz: one antenna at each end, and labels that hold every path."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr3}
+  chanest_fr3_paper:
+    description: "The dataset as published, label artefact included, for comparing with the paper's numbers."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr3_paper}
+  chanest_fr3_2x2:
+    description: "chanest_fr3 with two antennas at each end."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr3_2x2}
+  chanest_fr3_4x4:
+    description: "chanest_fr3 with four antennas at each end."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr3_4x4}
+  chanest_fr3_extreme:
+    description: "chanest_fr3 with half of the samples drawn from the hardest corner."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr3_extreme}
+  chanest_fr1:
+    description: "Mid-band 5G: 3.5 GHz, 30 kHz spacing, 20 MHz, type 1 DM-RS."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr1}
+  chanest_fr2:
+    description: "Millimetre wave: 28 GHz, 120 kHz spacing, 100 MHz."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr2}
+  chanest_tiny:
+    description: "chanest_fr3 with 100 samples, for trying things out."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_tiny}

@@ -1,0 +1,1 @@
+"""Channel estimators and the protocol they follow. Nothing here can see the simulator."""

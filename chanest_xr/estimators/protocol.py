@@ -1,0 +1,101 @@
+"""What an estimator is, and all that it may see."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from chanest_xr.arrays import ComplexArray, FloatArray
+from chanest_xr.errors import EstimatorError
+from chanest_xr.phy.dmrs import Pilots
+from chanest_xr.phy.numerology import Numerology
+from chanest_xr.phy.profiles import Profile
+
+CONDITIONS = ("snr", "delay_spread", "doppler", "speed", "profile", "mimo_correlation", "timing_offset")
+"""The conditions that an estimator may declare in `side_info`."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """What a receiver knows before any slot arrives."""
+
+    subcarriers: int
+    symbols: int
+    rx: int
+    tx: int
+    dmrs: Pilots | None = None
+    """The pilot pattern and numerology. Imported data has none."""
+    cp_fraction: float = 0.55
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        """One sample's estimate: (rx, tx, subcarrier, symbol)."""
+        return self.rx, self.tx, self.subcarriers, self.symbols
+
+    @property
+    def pilots(self) -> Pilots:
+        if self.dmrs is None:
+            raise EstimatorError("it needs the raw pilots, which this dataset does not have. Imported data has none.")
+        return self.dmrs
+
+    @property
+    def numerology(self) -> Numerology:
+        return self.pilots.numerology
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A batch of received slots. It never holds the label or the sent data."""
+
+    grid: Grid
+    h_input: ComplexArray
+    """(sample, rx, tx, subcarrier, symbol): the dataset's own estimate."""
+    raw_pilots: ComplexArray | None = None
+    """`h_pilot`, or None if the dataset has no raw pilots."""
+    raw_received: ComplexArray | None = None
+    """`received`, or None if the dataset has no payload or the estimator did not ask for it."""
+    side_info: Mapping[str, FloatArray] = field(default_factory=dict)
+    """One value per sample of each condition that the estimator declared."""
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    """The paths of each delay profile, if the estimator declared `profile`."""
+
+    def __len__(self) -> int:
+        return len(self.h_input)
+
+    @property
+    def h_pilot(self) -> ComplexArray:
+        """(sample, rx, tx, pilot): received value over sent pilot, ordered by symbol, then subcarrier."""
+        if self.raw_pilots is None:
+            raise EstimatorError("it needs the raw pilots, which this dataset does not have. Imported data has none.")
+        return self.raw_pilots
+
+    @property
+    def pilots_by_symbol(self) -> ComplexArray:
+        """`h_pilot` shaped (sample, rx, tx, DM-RS symbol, pilot in the symbol)."""
+        pilots = self.grid.pilots
+        return np.reshape(self.h_pilot, (*self.h_pilot.shape[:3], len(pilots.symbols), pilots.subcarriers.shape[1]))
+
+    @property
+    def received(self) -> ComplexArray:
+        """(sample, rx, subcarrier, symbol): the whole received grid."""
+        if self.raw_received is None:
+            raise EstimatorError(
+                "it reads the received grid. That needs `needs_received = True` on the estimator, "
+                "and a dataset with a payload."
+            )
+        return self.raw_received
+
+
+class Estimator(Protocol):
+    """Any callable from an `Observation` to a complex array (sample, rx, tx, subcarrier, symbol).
+
+    It may also have:
+
+    - `side_info`: the names of the conditions that it is told, such as `("snr",)`;
+    - `needs_received`: true to be given the received grid;
+    - `fit(batches)`: called once with an iterable of `(observation, h_true)` pairs from the training samples;
+    - `name` and `parameters`: shown in results.
+    """
+
+    def __call__(self, observation: Observation, /) -> ComplexArray: ...

@@ -1,0 +1,38 @@
+"""How close an estimate is to the true channel. Each function takes arrays whose first axis is the sample."""
+
+import numpy as np
+
+from chanest_xr.arrays import ComplexArray, FloatArray
+
+
+def _energy(values: ComplexArray) -> FloatArray:
+    return _inner(values, values).real
+
+
+def _inner(a: ComplexArray, b: ComplexArray) -> ComplexArray:
+    # Rows are summed in the inputs' precision and then added in double precision, which keeps long sums accurate.
+    rows = np.vecdot(a, b)
+    return rows.sum(axis=tuple(range(1, rows.ndim)), dtype=np.complex128)
+
+
+def nmse(estimate: ComplexArray, truth: ComplexArray) -> FloatArray:
+    """Return each sample's linear ‖estimate − truth‖² / ‖truth‖², over all links and the whole grid."""
+    return _energy(estimate - truth) / _energy(truth)
+
+
+def mse(estimate: ComplexArray, truth: ComplexArray) -> FloatArray:
+    """Return each sample's mean squared error per real element: a complex value counts as two."""
+    return _energy(estimate - truth) / (2 * np.prod(truth.shape[1:]))
+
+
+def nmse_and_correlation(estimate: ComplexArray, truth: ComplexArray) -> tuple[FloatArray, FloatArray]:
+    """Return each sample's linear NMSE and its correlation, |estimateᴴ·truth| / (‖estimate‖·‖truth‖)."""
+    energy = _energy(truth)
+    correlation = np.abs(_inner(estimate, truth)) / np.sqrt(_energy(estimate) * energy)
+    return _energy(estimate - truth) / energy, np.minimum(correlation, 1.0)
+
+
+def decibels(power_ratio: FloatArray | float) -> FloatArray:
+    """Return 10·log10 of a power ratio; zero gives −inf."""
+    with np.errstate(divide="ignore"):
+        return 10 * np.log10(np.asarray(power_ratio))

@@ -1,0 +1,1 @@
+"""The physical layer: numerology, pilots, OFDM and channel models, as arrays and pure functions."""

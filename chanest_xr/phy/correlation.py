@@ -1,0 +1,31 @@
+"""Antenna correlation of the TDL channels (TS 38.101-4, B.2.3.1)."""
+
+from functools import cache
+
+import numpy as np
+
+from chanest_xr.arrays import FloatArray
+
+# The correlation between the outermost antennas: (transmit, receive).
+LEVELS = {"low": (0.0, 0.0), "medium": (0.3, 0.9), "high": (0.9, 0.9)}
+SINGLE_LINK = "siso"
+
+
+def side_correlation(antennas: int, outermost: float) -> FloatArray:
+    """Return the correlation matrix of one end's antennas."""
+    position = np.arange(antennas) / max(antennas - 1, 1)
+    return outermost ** (np.subtract.outer(position, position) ** 2)
+
+
+def _square_root(matrix: FloatArray) -> FloatArray:
+    # Cholesky fails on eight highly correlated antennas. The symmetric root is also the same on every machine,
+    # whichever signs the eigenvectors come with.
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.sqrt(values.clip(0))) @ vectors.T
+
+
+@cache
+def link_mixing(level: str, tx: int, rx: int) -> FloatArray:
+    """Return the matrix that gives independent links the level's correlation. Link t·rx + r joins t to r."""
+    transmit, receive = LEVELS["low" if level == SINGLE_LINK else level]
+    return np.kron(_square_root(side_correlation(tx, transmit)), _square_root(side_correlation(rx, receive)))

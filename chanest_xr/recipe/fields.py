@@ -1,0 +1,126 @@
+"""Readers for the values of a recipe. Each takes text or a Python value, and says what it allows when it refuses."""
+
+import reprlib
+from collections.abc import Callable, Sequence
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, model_validator
+
+MAX_CHOICES = 1000
+
+
+class Refusal(ValueError):
+    """A value that is not allowed. `key` continues the dotted key of the field or section that refused it."""
+
+    def __init__(self, complaint: str, key: str = "") -> None:
+        super().__init__(complaint)
+        self.key = key
+
+
+def show(value: Any) -> str:
+    """Return a value as a message quotes it, cut short if it is long."""
+    if value is None or (isinstance(value, str) and not value):
+        return "empty"
+    if isinstance(value, float):
+        return f"{value:g}"
+    if isinstance(value, str) and value.isprintable() and len(value) < 60:
+        return value
+    return reprlib.repr(value)
+
+
+def refuse(value: Any, allowed: str, key: str = "") -> Refusal:
+    return Refusal(f"is {show(value)}, but must be {allowed}.", key)
+
+
+class Section(BaseModel):
+    """A part of a recipe: immutable, and strict about its keys."""
+
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        keys = ", ".join(cls.model_fields)
+        if isinstance(given, cls):
+            return given
+        if not isinstance(given, dict):
+            raise refuse(given, f"a mapping with the keys {keys}")
+        for key, value in given.items():
+            if key not in cls.model_fields:
+                raise Refusal(f"(set to {show(value)}) is not a known key. The keys here are {keys}.", show(key))
+        return given
+
+
+def _decimal(value: Any) -> Decimal | None:
+    if not isinstance(value, str | int | float | np.number):
+        return None
+    try:
+        # Text pasted from a paper has a typographic minus.
+        parsed = Decimal(str(value).replace("−", "-"))
+    except InvalidOperation:
+        return None
+    return parsed if parsed.is_finite() else None
+
+
+def number(low: float, high: float, unit: str = "") -> Callable[[Any], float]:
+    def read(value: Any) -> float:
+        parsed = _decimal(value)
+        if parsed is None or not low <= float(parsed) <= high:
+            raise refuse(value, f"a plain number from {low:g} to {high:g}" + (f" (in {unit})" if unit else ""))
+        return float(parsed) + 0.0  # Makes −0 equal 0 in the fingerprint.
+
+    return read
+
+
+def integer(low: int, high: int) -> Callable[[Any], int]:
+    def read(value: Any) -> int:
+        parsed = _decimal(value)
+        if parsed is None or not low <= parsed <= high or parsed != int(parsed):
+            raise refuse(value, f"a whole number from {low} to {high}")
+        return int(parsed)
+
+    return read
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
+def one_of(*options: str | int) -> Callable[[Any], Any]:
+    """Return a reader that ignores case and punctuation in words, so that `tdl_a` is TDL-A."""
+
+    def read(value: Any) -> Any:
+        for option in options:
+            if _decimal(value) == option or (
+                isinstance(value, str) and isinstance(option, str) and _letters(value) == _letters(option)
+            ):
+                return option
+        raise refuse(value, "one of " + ", ".join(map(str, options)))
+
+    return read
+
+
+def is_list(value: Any) -> bool:
+    return (
+        (isinstance(value, Sequence) and not isinstance(value, str)) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    )
+
+
+def list_of(read_item: Callable[[Any], Any], most: int = MAX_CHOICES) -> Callable[[Any], tuple[Any, ...]]:
+    """Return a reader of a list. A lone value is a list of one."""
+
+    def read(value: Any) -> tuple[Any, ...]:
+        items = value if is_list(value) else [value]
+        if not 1 <= len(items) <= most:
+            raise refuse(value, f"a list of 1 to {most} entries")
+        return tuple(read_item(item) for item in items)
+
+    return read
+
+
+def one_line(value: Any) -> str:
+    if not isinstance(value, str) or not value.isprintable() or not 1 <= len(value.strip()) <= 100:
+        raise refuse(value, "one line of text, of 1 to 100 characters")
+    return value.strip()

@@ -1,0 +1,99 @@
+"""Recipes as people write them: YAML files and dotted overrides."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from chanest_xr.bundled import pipelines
+from chanest_xr.errors import RecipeError
+from chanest_xr.recipe.fields import show
+
+MAX_FILE_BYTES = 200_000
+_RIVALS = {"scenario.doppler_hz": "scenario.speed_mps", "scenario.speed_mps": "scenario.doppler_hz"}
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every scalar as text for its field to read: YAML 1.1 takes `010` for 8, `no` for false, `1e4` for text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        lines: dict[str, int] = {}
+        for key, value in node.value:
+            if key.value in lines:
+                again = f" to {show(value.value)}" if isinstance(value, yaml.ScalarNode) else ""
+                problem = f"the key {show(key.value)}, already set on line {lines[key.value]}, is set again{again}"
+                raise yaml.MarkedYAMLError(problem=f"{problem}. Keep one", problem_mark=key.start_mark)
+            lines[key.value] = key.start_mark.line + 1
+        return mapping
+
+
+def _parse(text: bytes | str, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise RecipeError(f"{source}{line}: {error.problem}.") from None
+    except yaml.YAMLError as error:
+        raise RecipeError(f"{source} is not UTF-8 text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
+    except RecursionError:
+        raise RecipeError(f"{source} is nested too deeply to be a recipe.") from None
+
+
+def read_settings(source: str | Path) -> dict[str, Any]:
+    """Return the settings of a pipeline or a recipe file. A file without a `name` is named after itself."""
+    path = pipelines().get(source, Path(source)) if isinstance(source, str) else source
+    try:
+        with path.expanduser().open("rb") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        names = ", ".join(pipelines())
+        raise RecipeError(f"{source} is neither a recipe file ({error.strerror}) nor a pipeline: {names}.") from None
+    if len(text) > MAX_FILE_BYTES:
+        raise RecipeError(f"{source} is larger than a recipe may be: {MAX_FILE_BYTES:,} bytes.")
+    settings = _parse(text, str(source))
+    if not isinstance(settings, dict):
+        raise RecipeError(f"{source} is {show(settings)}, but a recipe is a mapping of keys, such as `samples: 100`.")
+    return {"name": path.stem, **settings}
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """Return the overrides that texts such as `antennas.rx=2` state. Values are YAML."""
+    overrides: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals or not key:
+            raise RecipeError(f"The setting {show(assignment)} must be KEY=VALUE, such as antennas.rx=2.")
+        if key in overrides:
+            raise RecipeError(f"{key} is set twice, to {show(overrides[key])} and to {show(value)}. Keep one.")
+        overrides[key] = _parse(value, f"The value of {key}") or ""
+    return overrides
+
+
+def apply_overrides(settings: dict[str, Any], overrides: Mapping[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings with each dotted key set. A mapping given for a section changes only the keys it names."""
+    flat: dict[str, Any] = {}
+    for key, value in overrides.items():
+        is_section = isinstance(value, Mapping) and isinstance(defaults.get(key), dict)
+        flat |= {f"{key}.{inner}": item for inner, item in value.items()} if is_section else {key: value}
+    settings = copy.deepcopy(settings)
+    # Overriding the speed means driving by speed, and the other way round.
+    for key in flat:
+        rival = _RIVALS.get(".".join(key.split(".")[:2]))
+        if rival and isinstance(settings.get("scenario"), dict):
+            settings["scenario"].pop(rival.removeprefix("scenario."), None)
+    for key, value in flat.items():
+        *parents, last = key.split(".")
+        node, default = settings, defaults
+        for depth, parent in enumerate(parents):
+            default = default[parent] if isinstance(default.get(parent), dict) else {}
+            # One end of a range keeps the default's other end. A section fills in its own defaults.
+            inner = node.get(parent, default if depth else {})
+            if not isinstance(inner, dict):
+                raise RecipeError(f"Cannot set {key}: {parent} is {show(inner)}. Set all of {parent} instead.")
+            node[parent] = dict(inner)
+            node = node[parent]
+        node[last] = value
+    return settings

@@ -1,0 +1,1 @@
+"""The simulator: from a recipe to each sample's conditions, fading and received slot."""

@@ -1,0 +1,77 @@
+"""Random numbers that are a pure function of a seed, a stream and a position.
+
+Each is the output of SplitMix64 at that position. So any part of any sample can be drawn alone, a whole batch is drawn
+in a few array operations, and no library upgrade changes a dataset: NumPy does not promise that of its distributions.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_PHASE_BITS = 12
+_PHASES = np.exp(2j * np.pi * (np.arange(1 << _PHASE_BITS) + 0.5) / (1 << _PHASE_BITS))
+
+
+class Stream(IntEnum):
+    """Independent uses of one seed. The numbers are part of every dataset's definition."""
+
+    SAMPLE_SEED = 1
+    FADING = 2
+    LINE_OF_SIGHT = 3
+    NOISE = 4
+    PAYLOAD = 5
+    RAY_COUPLING = 6
+    RAY_PHASE = 7
+    TRAVEL = 8
+    SNR = 16
+    DELAY_SPREAD = 17
+    MOTION = 18
+    PROFILE = 19
+    CORRELATION = 20
+    EXTREME = 21
+    SPLIT = 22
+
+
+def _mix(state: IntArray) -> IntArray:
+    state ^= state >> np.uint64(30)
+    state *= np.uint64(0xBF58476D1CE4E5B9)
+    state ^= state >> np.uint64(27)
+    state *= np.uint64(0x94D049BB133111EB)
+    state ^= state >> np.uint64(31)
+    return state
+
+
+def bits(seeds: IntArray | int, stream: Stream, positions: IntArray) -> IntArray:
+    """Return 64 random bits for each seed and position, shaped `seeds.shape + positions.shape`."""
+    keys = _mix(_mix(np.array(seeds, ndmin=1).astype(np.uint64) + _GOLDEN) + np.uint64(stream))
+    states = np.add.outer(keys, positions.astype(np.uint64) * _GOLDEN)
+    return _mix(states).reshape(np.shape(seeds) + positions.shape)
+
+
+def uniform(seeds: IntArray | int, stream: Stream, positions: IntArray) -> FloatArray:
+    """Return numbers that are uniform between 0 and 1, and equal to neither."""
+    return ((bits(seeds, stream, positions) >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
+
+
+def complex_normal(seeds: IntArray | int, stream: Stream, positions: IntArray) -> ComplexArray:
+    """Return circular Gaussian numbers of unit variance: an exponential power, and one of 4,096 phases."""
+    drawn = bits(seeds, stream, positions)
+    values = _PHASES.take(drawn.view(np.int64) & (len(_PHASES) - 1))
+    drawn >>= np.uint64(_PHASE_BITS)
+    power = -np.log((drawn.view(np.int64) + 0.5) * 2.0**-52)
+    values *= np.sqrt(power, out=power)
+    return values
+
+
+def permutation(seed: int, stream: Stream, count: int, start: int = 0) -> IntArray:
+    """Return a shuffle of range(count), made from the stream's positions from `start` on."""
+    # The bits of distinct positions are distinct, so every sorting method agrees.
+    return np.argsort(bits(seed, stream, start + np.arange(count)))
+
+
+def sample_seeds(recipe_seed: int, indices: IntArray) -> IntArray:
+    """Return each sample's own seed. It is below 2⁵³, so a double holds it exactly."""
+    return (bits(recipe_seed, Stream.SAMPLE_SEED, indices) >> np.uint64(11)).view(np.int64)

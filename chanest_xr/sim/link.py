@@ -1,0 +1,102 @@
+"""The link: from samples' conditions to their labels, raw pilots and receiver estimates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
+from chanest_xr.estimators.receivers import linear_receiver
+from chanest_xr.phy.fading import Fading
+from chanest_xr.phy.ofdm import delay_ramps
+from chanest_xr.recipe import Recipe
+from chanest_xr.sim.draws import Stream, complex_normal
+from chanest_xr.sim.empty_slot import EmptySlot
+from chanest_xr.sim.polynomials import nodes_for
+from chanest_xr.sim.scenarios import Scenarios
+from chanest_xr.sim.tdl import draw_tdl
+from chanest_xr.sim.timing import timing_offsets
+
+# Resource elements of all links in one batch: enough to hide Python's overhead, few enough to stay in the cache.
+BATCH_ELEMENTS = 300_000
+
+
+@dataclass(frozen=True)
+class Slots:
+    """A batch of simulated samples."""
+
+    h_input: ComplexArray
+    """(sample, tx, rx, symbol, subcarrier)."""
+    h_true: ComplexArray
+    """(sample, tx, rx, symbol, subcarrier)."""
+    h_pilot: ComplexArray
+    """(sample, tx, rx, DM-RS symbol, pilot in the symbol)."""
+    timing_offset: IntArray
+    """(sample,)."""
+
+
+class Link:
+    """Simulates any sample of one recipe. It holds only tables, so threads may share it."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self._numerology, self._pilots = recipe.numerology, recipe.pilots
+        self._profiles = list(recipe.scenario.delay_profiles().values())
+        self._receiver = linear_receiver(recipe.receiver.input, self._pilots)
+        doppler_hz = recipe.doppler_bounds_hz[1]
+        nodes = nodes_for(doppler_hz / self._numerology.spacing_hz)
+        self._slot = EmptySlot(self._pilots, recipe.receiver.cp_fraction, nodes, doppler_hz)
+        windows = self._numerology.window_starts(self._slot.symbols, recipe.receiver.cp_fraction)
+        in_windows = np.add.outer(windows, nodes.points * self._numerology.fft_size)
+        self._times = np.concatenate([self._numerology.symbol_middles, in_windows.ravel()])
+        self._pilot_columns = np.searchsorted(self._slot.used, self._pilots.subcarriers)
+        self._pilot_inverses = self._pilots.values().conj().astype(np.complex64)
+
+    def batches(self, scenarios: Scenarios) -> Iterator[tuple[IntArray, Slots]]:
+        """Simulate the scenarios in batches of one profile. Yield each batch with its positions among them."""
+        antennas = self.recipe.antennas
+        size = max(1, BATCH_ELEMENTS // (antennas.tx * antennas.rx * self._pilots.occupied.size))
+        for profile in np.unique(scenarios["profile"]):
+            members = np.flatnonzero(scenarios["profile"] == profile)
+            for rows in np.array_split(members, -(-len(members) // size)):
+                yield rows, self.transmit(self.fading(scenarios[rows]), scenarios[rows])
+
+    def fading(self, scenarios: Scenarios) -> Fading:
+        """Draw the channels of scenarios that share one profile."""
+        return draw_tdl(self.recipe, self._profiles[scenarios["profile"][0]], scenarios)
+
+    def noise(self, scenarios: Scenarios) -> ComplexArray:
+        """Draw the noise on the demodulated resource elements, shaped (sample, rx, symbol, subcarrier).
+
+        White noise stays white through the FFT and windows do not overlap, so adding it afterwards is exact.
+        """
+        rows = np.add.outer(16 * np.arange(self.recipe.antennas.rx), self._slot.symbols)
+        noise = complex_normal(scenarios["seed"], Stream.NOISE, np.add.outer(4096 * rows, self._slot.used))
+        return noise.astype(np.complex64) * (10 ** (scenarios["snr"] / -20)).astype(np.float32)[:, None, None, None]
+
+    def transmit(self, fading: Fading, scenarios: Scenarios) -> Slots:
+        """Send one slot through each channel."""
+        antennas, symbols = self.recipe.antennas, self._numerology.symbols
+        offsets = timing_offsets(self.recipe, fading)
+        delays = fading.delays - offsets[:, None]
+        ramps = delay_ramps(delays, self._numerology)
+        gains = fading.gains(offsets[:, None] + self._times).reshape(*delays.shape, antennas.tx, antennas.rx, -1)
+        in_windows = gains[..., symbols:].reshape(*gains.shape[:-1], len(self._slot.symbols), -1)
+
+        received = self._slot(delays, ramps, in_windows) + self.noise(scenarios)
+        h_pilot = received.take(self._pilot_columns, axis=-1).transpose(0, 3, 1, 2, 4) * self._pilot_inverses[:, None]
+        return Slots(self._receiver(h_pilot), self._label(delays, ramps, gains[..., :symbols]), h_pilot, offsets)
+
+    def _label(self, delays: FloatArray, ramps: ComplexArray, gains: ComplexArray) -> ComplexArray:
+        """Return the response at the middle of each symbol, from gains shaped (sample, path, tx, rx, symbol)."""
+        by_path = gains.reshape(*delays.shape, -1)
+        if self.recipe.label == "drop_precursors":
+            by_path = by_path * (delays >= -self._numerology.normal_prefix / 2)[..., None]
+        return (by_path.swapaxes(1, 2) @ ramps).reshape(len(delays), *gains.shape[2:], -1)
+
+
+@lru_cache(maxsize=4)
+def link_for(recipe: Recipe) -> Link:
+    """Return the recipe's link, made once in each process."""
+    return Link(recipe)

@@ -1,0 +1,1 @@
+"""Datasets at rest: their schema, and how they are written, read and selected."""

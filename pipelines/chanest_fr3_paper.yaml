@@ -1,0 +1,8 @@
+# The dataset as published, label artefact included, for comparing with the paper's numbers.
+# Keys that are left out have the values of chanest_fr3.
+name: chanest_fr3_paper
+samples: 10000
+# At some Dopplers the line of sight cancels in this timing rule's average, and the clock locks on a late echo.
+receiver: {timing: coherent_peak}
+# The label then loses the earlier paths. That gives the paper's heavy NMSE tail.
+label: drop_precursors
