@@ -34,3 +34,11 @@ sources:
     description: "chanest_fr3 with 100 samples, for trying things out."
     driver: chanest_xr.catalog.ChanestSource
     args: {recipe: chanest_tiny}
+  chanest_fr3_loaded:
+    description: "chanest_fr3 with 16-QAM data around the pilots, and the received grid."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr3_loaded}
+  chanest_fr3_cdl:
+    description: "Four dual-polarised antennas at each end, in the clustered channels CDL-A to CDL-E."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr3_cdl}

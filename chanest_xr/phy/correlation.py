@@ -8,7 +8,9 @@ from chanest_xr.arrays import FloatArray
 
 # The correlation between the outermost antennas: (transmit, receive).
 LEVELS = {"low": (0.0, 0.0), "medium": (0.3, 0.9), "high": (0.9, 0.9)}
+# What stands for the level where none applies: with one link, and in CDL channels.
 SINGLE_LINK = "siso"
+FROM_GEOMETRY = "geometry"
 
 
 def side_correlation(antennas: int, outermost: float) -> FloatArray:

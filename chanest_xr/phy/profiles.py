@@ -1,4 +1,4 @@
-"""Power delay profiles: the TDL tables (TR 38.901, 7.7.2) and users' own."""
+"""Power delay profiles: the CDL and TDL tables (TR 38.901, 7.7.1 and 7.7.2) and users' own."""
 
 import csv
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from chanest_xr.arrays import BoolArray, FloatArray
 
 TDL_NAMES = tuple(f"TDL-{letter}" for letter in "ABCDE")
+CDL_NAMES = tuple(f"CDL-{letter}" for letter in "ABCDE")
 LINE_OF_SIGHT_DOPPLER = 0.7
 
 

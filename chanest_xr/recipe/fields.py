@@ -103,8 +103,8 @@ def one_of(*options: str | int) -> Callable[[Any], Any]:
 
 
 def is_list(value: Any) -> bool:
-    return (
-        (isinstance(value, Sequence) and not isinstance(value, str)) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return (isinstance(value, Sequence) and not isinstance(value, str)) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
     )
 
 

@@ -12,6 +12,7 @@ from pydantic import ValidationError, model_validator
 
 from chanest_xr.errors import RecipeError
 from chanest_xr.phy.dmrs import Pilots, port_count
+from chanest_xr.phy.modulation import BITS_PER_SYMBOL
 from chanest_xr.phy.numerology import SPEED_OF_LIGHT_MPS, Numerology
 from chanest_xr.recipe.conditions import bounds
 from chanest_xr.recipe.fields import Refusal, Section, integer, one_line, one_of
@@ -35,6 +36,7 @@ class Recipe(Section):
     scenario: Scenario = Scenario()
     receiver: Receiver = Receiver()
     label: Annotated[str, Read(one_of("all_paths", "drop_precursors"))] = "all_paths"
+    payload: Annotated[str, Read(one_of("none", *BITS_PER_SYMBOL))] = "none"
     split: Split = Split()
 
     @classmethod
@@ -62,7 +64,8 @@ class Recipe(Section):
 
     def to_dict(self) -> dict[str, Any]:
         """Return every setting, defaults included, as plain values."""
-        return self.model_dump(mode="json", exclude_none=True)
+        unused = {"antennas": {"correlation"}} if all(self.scenario.clustered) else None
+        return self.model_dump(mode="json", exclude_none=True, exclude=unused)
 
     def to_yaml(self) -> str:
         """Return the text of a file that loads as this recipe."""
@@ -73,6 +76,8 @@ class Recipe(Section):
         """A hash of every setting but the name. Recipes with equal fingerprints give equal data."""
         settings = self.to_dict()
         del settings["name"]
+        if self.payload == "none":
+            del settings["payload"]
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
     @property
@@ -110,6 +115,29 @@ class Recipe(Section):
                 f"is {self.antennas.tx}, but single-symbol type {self.dmrs.type} DM-RS has only {ports} ports. "
                 "Lower it, or set dmrs.length to 2.",
                 "antennas.tx",
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _geometry_suits_the_profiles(self) -> Self:
+        geometry = {
+            "antennas.tx_array": self.antennas.tx_array,
+            "antennas.rx_array": self.antennas.rx_array,
+            "scenario.travel_azimuth_deg": self.scenario.travel_azimuth_deg,
+            "scenario.travel_zenith_deg": self.scenario.travel_zenith_deg,
+        }
+        for key, value in geometry.items():
+            if value is not None and not any(self.scenario.clustered):
+                raise Refusal(
+                    "is set, but only CDL profiles have directions, and scenario.profiles holds none. "
+                    "Remove it, or add a profile from CDL-A to CDL-E.",
+                    key,
+                )
+        if all(self.scenario.clustered) and self.antennas.correlation != Antennas().correlation:
+            raise Refusal(
+                f"is {', '.join(self.antennas.correlation)}, but with CDL profiles the correlation comes from the "
+                "geometry. Remove it, and set antennas.tx_array and antennas.rx_array.",
+                "antennas.correlation",
             )
         return self
 

@@ -6,13 +6,13 @@ from pydantic import BeforeValidator as Read
 from pydantic import model_validator
 
 from chanest_xr.phy.correlation import LEVELS
-from chanest_xr.phy.profiles import TDL_NAMES, Profile, custom_profile, standard_profile
+from chanest_xr.phy.profiles import CDL_NAMES, TDL_NAMES, Profile, custom_profile, standard_profile
 from chanest_xr.recipe.conditions import Condition, Span, condition
 from chanest_xr.recipe.fields import Refusal, Section, integer, list_of, number, one_line, one_of, refuse, show
 
 MAX_PATHS = 64
 MAX_PROFILES = 100
-STANDARD_PROFILES = TDL_NAMES
+STANDARD_PROFILES = TDL_NAMES + CDL_NAMES
 
 
 class Carrier(Section):
@@ -55,10 +55,39 @@ class Dmrs(Section):
         return self
 
 
+class Array(Section):
+    """A uniform linear or planar array. Its columns follow from the number of antennas, if they are not given."""
+
+    rows: Annotated[int, Read(integer(1, 8))] = 1
+    columns: Annotated[int | None, Read(integer(1, 8))] = None
+    polarization: Annotated[str, Read(one_of("single", "dual"))] = "single"
+    spacing_wavelengths: Annotated[float, Read(number(0.01, 100, "wavelengths"))] = 0.5
+
+    @property
+    def polarizations(self) -> int:
+        return 2 if self.polarization == "dual" else 1
+
+
 class Antennas(Section):
     tx: Annotated[int, Read(integer(1, 8))] = 1
     rx: Annotated[int, Read(integer(1, 8))] = 1
     correlation: Annotated[tuple[str, ...], Read(list_of(one_of(*LEVELS)))] = tuple(LEVELS)
+    tx_array: Array | None = None
+    rx_array: Array | None = None
+
+    @model_validator(mode="after")
+    def _arrays_hold_the_antennas(self) -> Self:
+        for side, count, array in [("tx", self.tx, self.tx_array), ("rx", self.rx, self.rx_array)]:
+            if array is None:
+                continue
+            per_column = array.rows * array.polarizations
+            if count % per_column or array.columns not in (None, count // per_column):
+                raise Refusal(
+                    f"has {array.rows} rows × {array.columns or 'any'} columns × {array.polarizations} polarizations, "
+                    f"which cannot make the {count} of antennas.{side}. Their product must equal it.",
+                    f"{side}_array",
+                )
+        return self
 
 
 class CustomProfile(Section):
@@ -91,6 +120,8 @@ class Scenario(Section):
     delay_spread_ns: Annotated[Condition, Read(condition(0, 10_000, "ns"))] = Span(min=10, max=2000)
     doppler_hz: Annotated[Condition | None, Read(condition(0, 60_000, "Hz"))] = None
     speed_mps: Annotated[Condition | None, Read(condition(0, 10_000, "m/s"))] = None
+    travel_azimuth_deg: Annotated[Condition | None, Read(condition(-360, 360, "degrees"))] = None
+    travel_zenith_deg: Annotated[float | None, Read(number(0, 180, "degrees"))] = None
     extreme_fraction: Annotated[float, Read(number(0, 1))] = 0.0
 
     @model_validator(mode="before")
@@ -115,6 +146,11 @@ class Scenario(Section):
             if names.count(name) > 1:
                 raise Refusal(f"has {name} more than once, but each name may appear only once.", "profiles")
         return self
+
+    @property
+    def clustered(self) -> list[bool]:
+        """Whether each profile is a CDL one."""
+        return [profile in CDL_NAMES for profile in self.profiles]
 
     def delay_profiles(self) -> dict[str, Profile]:
         """Return the paths of each profile, by name."""

@@ -10,9 +10,12 @@ from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
 from chanest_xr.estimators.receivers import linear_receiver
 from chanest_xr.phy.fading import Fading
 from chanest_xr.phy.ofdm import delay_ramps
+from chanest_xr.phy.profiles import CDL_NAMES
 from chanest_xr.recipe import Recipe
+from chanest_xr.sim.cdl import draw_cdl
 from chanest_xr.sim.draws import Stream, complex_normal
 from chanest_xr.sim.empty_slot import EmptySlot
+from chanest_xr.sim.loaded_slot import LoadedSlot
 from chanest_xr.sim.polynomials import nodes_for
 from chanest_xr.sim.scenarios import Scenarios
 from chanest_xr.sim.tdl import draw_tdl
@@ -34,6 +37,10 @@ class Slots:
     """(sample, tx, rx, DM-RS symbol, pilot in the symbol)."""
     timing_offset: IntArray
     """(sample,)."""
+    y_received: ComplexArray | None = None
+    """(sample, rx, symbol, subcarrier), with a payload."""
+    x_sent: ComplexArray | None = None
+    """(sample, tx, symbol, subcarrier), with a payload."""
 
 
 class Link:
@@ -46,10 +53,15 @@ class Link:
         self._receiver = linear_receiver(recipe.receiver.input, self._pilots)
         doppler_hz = recipe.doppler_bounds_hz[1]
         nodes = nodes_for(doppler_hz / self._numerology.spacing_hz)
-        self._slot = EmptySlot(self._pilots, recipe.receiver.cp_fraction, nodes, doppler_hz)
+        self._slot: EmptySlot | LoadedSlot
+        if recipe.payload == "none":
+            self._slot = EmptySlot(self._pilots, recipe.receiver.cp_fraction, nodes, doppler_hz)
+        else:
+            self._slot = LoadedSlot(self._pilots, recipe.receiver.cp_fraction, nodes, recipe.payload)
         windows = self._numerology.window_starts(self._slot.symbols, recipe.receiver.cp_fraction)
         in_windows = np.add.outer(windows, nodes.points * self._numerology.fft_size)
         self._times = np.concatenate([self._numerology.symbol_middles, in_windows.ravel()])
+        self._pilot_rows = np.searchsorted(self._slot.symbols, self._pilots.symbols)
         self._pilot_columns = np.searchsorted(self._slot.used, self._pilots.subcarriers)
         self._pilot_inverses = self._pilots.values().conj().astype(np.complex64)
 
@@ -64,7 +76,8 @@ class Link:
 
     def fading(self, scenarios: Scenarios) -> Fading:
         """Draw the channels of scenarios that share one profile."""
-        return draw_tdl(self.recipe, self._profiles[scenarios["profile"][0]], scenarios)
+        profile = self._profiles[scenarios["profile"][0]]
+        return (draw_cdl if profile.name in CDL_NAMES else draw_tdl)(self.recipe, profile, scenarios)
 
     def noise(self, scenarios: Scenarios) -> ComplexArray:
         """Draw the noise on the demodulated resource elements, shaped (sample, rx, symbol, subcarrier).
@@ -84,9 +97,15 @@ class Link:
         gains = fading.gains(offsets[:, None] + self._times).reshape(*delays.shape, antennas.tx, antennas.rx, -1)
         in_windows = gains[..., symbols:].reshape(*gains.shape[:-1], len(self._slot.symbols), -1)
 
-        received = self._slot(delays, ramps, in_windows) + self.noise(scenarios)
-        h_pilot = received.take(self._pilot_columns, axis=-1).transpose(0, 3, 1, 2, 4) * self._pilot_inverses[:, None]
-        return Slots(self._receiver(h_pilot), self._label(delays, ramps, gains[..., :symbols]), h_pilot, offsets)
+        if isinstance(self._slot, LoadedSlot):
+            received, sent = self._slot(scenarios["seed"], delays, in_windows)
+        else:
+            received, sent = self._slot(delays, ramps, in_windows), None
+        received += self.noise(scenarios)
+        at_pilots = received[:, :, self._pilot_rows].take(self._pilot_columns, axis=-1)
+        h_pilot = at_pilots.transpose(0, 3, 1, 2, 4) * self._pilot_inverses[:, None]
+        h_true = self._label(delays, ramps, gains[..., :symbols])
+        return Slots(self._receiver(h_pilot), h_true, h_pilot, offsets, None if sent is None else received, sent)
 
     def _label(self, delays: FloatArray, ramps: ComplexArray, gains: ComplexArray) -> ComplexArray:
         """Return the response at the middle of each symbol, from gains shaped (sample, path, tx, rx, symbol)."""

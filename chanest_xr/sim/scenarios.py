@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chanest_xr.arrays import FloatArray, IntArray, TextArray
-from chanest_xr.phy.correlation import SINGLE_LINK
-from chanest_xr.recipe import Condition, Recipe, bounds, hardest_fifth
+from chanest_xr.phy.correlation import FROM_GEOMETRY, SINGLE_LINK
+from chanest_xr.recipe import Condition, Recipe, Span, bounds, hardest_fifth
 from chanest_xr.sim.draws import Stream, permutation, sample_seeds, uniform
 from chanest_xr.sim.splits import SPLITS, stratified_splits
 
@@ -19,6 +19,7 @@ SCENARIO_DTYPE = np.dtype(
         ("delay_spread", np.float64),
         ("doppler", np.float64),
         ("speed", np.float64),
+        ("travel_azimuth", np.float64),
         ("profile", np.int16),
         ("mimo_correlation", np.int16),
         ("split", np.int16),
@@ -29,9 +30,10 @@ SCENARIO_DTYPE = np.dtype(
 def category_names(recipe: Recipe) -> dict[str, tuple[str, ...]]:
     """Return the names that each categorical field of the recipe's scenarios indexes."""
     single = recipe.antennas.tx == recipe.antennas.rx == 1
+    levels = (*recipe.antennas.correlation, FROM_GEOMETRY)
     return {
         "profile": tuple(recipe.scenario.delay_profiles()),
-        "mimo_correlation": (SINGLE_LINK,) if single else recipe.antennas.correlation,
+        "mimo_correlation": (SINGLE_LINK,) if single else levels,
         "split": SPLITS,
     }
 
@@ -39,6 +41,8 @@ def category_names(recipe: Recipe) -> dict[str, tuple[str, ...]]:
 def scenario_coordinates(recipe: Recipe, scenarios: Scenarios) -> dict[str, FloatArray | IntArray | TextArray]:
     """Return one array per field, with categories spelled out."""
     columns = {name: np.ascontiguousarray(scenarios[name]) for name in SCENARIO_DTYPE.names or ()}
+    if not any(recipe.scenario.clustered):
+        del columns["travel_azimuth"]
     columns["sample"] = np.arange(len(scenarios))
     return columns | {name: np.array(names, object)[columns[name]] for name, names in category_names(recipe).items()}
 
@@ -85,10 +89,15 @@ def draw_scenarios(recipe: Recipe) -> Scenarios:
         drawn["speed"] = drawn["doppler"] * recipe.wavelength_m
 
     drawn["profile"] = _deal(recipe.seed, Stream.PROFILE, len(names["profile"]), extreme)
+    clustered = np.array(scenario.clustered)[drawn["profile"]]
+    azimuths = Span(min=0, max=360) if scenario.travel_azimuth_deg is None else scenario.travel_azimuth_deg
+    drawn["travel_azimuth"] = np.nan
+    drawn["travel_azimuth"][clustered] = _draw(recipe, Stream.TRAVEL, azimuths, int(clustered.sum()), 0)
     shares = [getattr(recipe.split, split) for split in SPLITS]
     conditions = [drawn["snr"], drawn["doppler"], drawn["delay_spread"]]
     drawn["split"] = stratified_splits(recipe.seed, shares, drawn["profile"], conditions)
-    # Dealt last, so that variants which differ only in their antennas have the same splits.
-    cells = drawn["split"] * len(names["profile"]) + drawn["profile"]
-    drawn["mimo_correlation"] = _deal(recipe.seed, Stream.CORRELATION, len(names["mimo_correlation"]), cells)
+    if (levels := len(names["mimo_correlation"]) - 1) > 0:
+        # Dealt last, so that variants which differ only in their antennas have the same splits.
+        cells = (clustered * len(SPLITS) + drawn["split"]) * len(names["profile"]) + drawn["profile"]
+        drawn["mimo_correlation"] = np.where(clustered, levels, _deal(recipe.seed, Stream.CORRELATION, levels, cells))
     return drawn

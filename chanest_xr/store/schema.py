@@ -37,6 +37,8 @@ TENSORS = {
     "h_input": Field((*_GRID, "channel", "sample"), "receiver's channel estimate"),
     "h_true": Field((*_GRID, "channel", "sample"), "true channel"),
     "h_pilot": Field(("pilot", "channel", "sample"), "received value over sent pilot"),
+    "y_received": Field((*_GRID, "rx_channel", "sample"), "received grid"),
+    "x_sent": Field((*_GRID, "tx_channel", "sample"), "sent grid, data and pilots"),
 }
 COORDINATES = {
     "sample": Field(_SAMPLE, "sample index"),
@@ -45,6 +47,10 @@ COORDINATES = {
     "tx": Field(("channel",), "transmit antenna"),
     "rx": Field(("channel",), "receive antenna"),
     "part": Field(("channel",), "part of the complex value"),
+    "rx_antenna": Field(("rx_channel",), "receive antenna"),
+    "rx_part": Field(("rx_channel",), "part of the complex value"),
+    "tx_antenna": Field(("tx_channel",), "transmit antenna"),
+    "tx_part": Field(("tx_channel",), "part of the complex value"),
     "pilot_subcarrier": Field(("pilot", "channel"), "subcarrier of the pilot"),
     "pilot_value": Field(("pilot", "channel"), "sent pilot"),
     "pilot_symbol": Field(("pilot",), "OFDM symbol of the pilot"),
@@ -52,6 +58,7 @@ COORDINATES = {
     "delay_spread": Field(_SAMPLE, "delay spread", "ns"),
     "doppler": Field(_SAMPLE, "Doppler", "Hz"),
     "speed": Field(_SAMPLE, "speed", "m/s"),
+    "travel_azimuth": Field(_SAMPLE, "direction of travel", "degree"),
     "profile": Field(_SAMPLE, "delay profile"),
     "mimo_correlation": Field(_SAMPLE, "antenna correlation"),
     "split": Field(_SAMPLE, "split"),
@@ -81,6 +88,8 @@ class Layout:
             "h_true": (*grid, channels),
             "h_pilot": (len(pilots.symbols) * pilots.subcarriers.shape[1], channels),
         }
+        if recipe.payload != "none":
+            shapes |= {"y_received": (*grid, 2 * recipe.antennas.rx), "x_sent": (*grid, 2 * recipe.antennas.tx)}
         return cls(recipe.samples, shapes)
 
     @property
@@ -108,6 +117,10 @@ def recipe_coordinates(recipe: Recipe) -> dict[str, Any]:
     """Return the coordinates that are the same for every sample of a recipe."""
     numerology, pilots, tx, rx = recipe.numerology, recipe.pilots, recipe.antennas.tx, recipe.antennas.rx
     coordinates = grid_coordinates(numerology.subcarriers, numerology.symbols, tx, rx)
+    if recipe.payload != "none":
+        for side, count in [("rx", rx), ("tx", tx)]:
+            channels = channel_coordinates(count, 1)
+            coordinates |= {f"{side}_antenna": channels["tx"], f"{side}_part": channels["part"]}
     values = pilots.values().reshape(1, tx, 1, -1).repeat(rx, axis=2)
     return coordinates | {
         "pilot_subcarrier": np.tile(pilots.subcarriers, len(pilots.symbols))[coordinates["tx"]].T,

@@ -10,6 +10,7 @@ import xarray as xr
 
 from chanest_xr.arrays import BoolArray
 from chanest_xr.errors import DataError
+from chanest_xr.sim.scenarios import category_names
 from chanest_xr.sim.splits import SPLITS
 from chanest_xr.store.ranges import in_range
 from chanest_xr.store.schema import recipe_of
@@ -45,10 +46,8 @@ def _matches(dataset: xr.Dataset, name: str, wanted: Any) -> BoolArray:
     # A name that an earlier selection removed is no mistake, but a misspelt one is.
     recipe = recipe_of(dataset)
     known = set(values) | set(SPLITS if name == "split" else ())
-    if recipe and name == "profile":
-        known |= set(recipe.scenario.delay_profiles())
-    if recipe and name == "mimo_correlation":
-        known |= set(recipe.antennas.correlation)
+    if recipe:
+        known |= set(category_names(recipe).get(name, ()))
     spellings = {text.casefold(): text for text in known}
     mask = np.zeros(len(values), bool)
     for choice in choices:

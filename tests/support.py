@@ -1,0 +1,73 @@
+"""Small helpers that tests share."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import chanest_xr as cx
+from chanest_xr.cli import main
+
+ROOT = Path(__file__).parent.parent
+CHANEST = [sys.executable, "-m", "chanest_xr"]
+
+
+def recipe(base="chanest_fr3", **overrides):
+    """`antennas__rx=2` stands for the key `antennas.rx`."""
+    return cx.Recipe.load(base, {key.replace("__", "."): value for key, value in overrides.items()})
+
+
+def small(**overrides):
+    """A recipe of 48 subcarriers."""
+    return recipe(**{"name": "small", "samples": 60, "carrier__resource_blocks": 4, **overrides})
+
+
+def error_db(values, reference):
+    ratio = np.sum(np.abs(np.asarray(values) - reference) ** 2) / np.sum(np.abs(reference) ** 2)
+    return 10 * np.log10(max(ratio, 1e-40))
+
+
+def chanest(*arguments):
+    """Run the command in this process. An unexpected exception fails the test."""
+    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def reference_file(pattern):
+    folder = os.environ.get("CHANEST_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("CHANEST_REFERENCE_DATA does not name the folder of MATLAB-made reference files")
+    (path,) = Path(folder).glob(pattern)
+    return path
+
+
+def files_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def start(*command, **options):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen([str(word) for word in command], **(quiet | options))
