@@ -6,6 +6,7 @@ python benchmarks/generation_speed.py [PIPELINE]...
 import argparse
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,16 +19,14 @@ from chanest_xr.generation.run import writer_for
 from chanest_xr.store.location import Location
 from chanest_xr.store.schema import MEASURED
 
-SAMPLES = {"chanest_fr3": 10_000, "chanest_fr3_2x2": 2500, "chanest_fr3_4x4": 640, "chanest_fr3_loaded": 1000, "chanest_fr3_cdl": 640}
-REPEATS = 3
-
-
-def best_of(work, store):
-    times = []
-    for _ in range(REPEATS):
-        shutil.rmtree(store, ignore_errors=True)
-        times.append(seconds(work))
-    return np.min(times, axis=0)
+SAMPLES = {
+    "chanest_fr3": 10_000,
+    "chanest_fr3_2x2": 2500,
+    "chanest_fr3_4x4": 1000,
+    "chanest_fr3_loaded": 1000,
+    "chanest_fr3_cdl": 640,
+}
+ROUNDS = 5
 
 
 def write_only(recipe, store):
@@ -40,18 +39,55 @@ def write_only(recipe, store):
             writer.write_chunk(index, chunks, np.zeros(rows.stop - rows.start, MEASURED))
 
 
-def sionna_rate(recipe, chain, batches, repeats):
-    """Return the rate at the best batch size, over each profile at the middle of the delay-spread range."""
+def sionna_work(recipe, chain):
+    """Return a function of the batch size. It runs each profile at the middle of the delay and Doppler ranges."""
     chains, levels = Chains(recipe), recipe.antennas.correlation
     models = [chains.model(name, 1005, 107, levels[i % 3]) for i, name in enumerate(recipe.scenario.profiles)]
-    run = getattr(chains, chain)
 
-    def rate(batch):
-        cpu = min(seconds(lambda: [run(model, batch) for model in models])[0] for _ in range(repeats))
-        return batch * len(models) / cpu
+    @torch.inference_mode()
+    def work(batch, repeats=1):
+        for model in models * repeats:
+            getattr(chains, chain)(model, batch)
 
-    with torch.inference_mode():
-        return max((rate(batch), batch) for batch in batches)
+    return work
+
+
+def compare(recipe, store, time_domain):
+    profiles = len(recipe.scenario.profiles)
+    runs = {
+        "generate": (recipe.samples, partial(cx.generate, recipe, store, workers=1)),
+        "generate, two workers": (recipe.samples, partial(cx.generate, recipe, store, workers=2)),
+        "writing alone": (recipe.samples, partial(write_only, recipe, store)),
+    }
+    for chain in ["shortcut", "shortcut_by_hand"] if recipe.payload == "none" else []:
+        work = sionna_work(recipe, chain)
+        cost, batch = min((seconds(partial(work, batch))[0] / batch, batch) for batch in [2, 4, 8, 16, 32, 64] * 2)
+        repeats = max(1, round(1.5 / (cost * batch)))
+        runs[f"{chain}, batch {batch}"] = (batch * profiles * repeats, partial(work, batch, repeats))
+
+    # Taking turns exposes every contestant to the same changes in the machine's load.
+    times = {name: [] for name in runs}
+    for _ in range(ROUNDS):
+        for name, (_, work) in runs.items():
+            # A virtual machine pays for memory that it has not touched lately. Deleting the store only just before
+            # the next is written lets the page cache be reused, as Sionna reuses its tensors' memory.
+            if name.startswith(("generate", "writing")):
+                shutil.rmtree(store, ignore_errors=True)
+            times[name].append(seconds(work))
+    best = {name: np.min(values, axis=0) for name, values in times.items()}
+    rates = {name: runs[name][0] / cpu for name, (cpu, _) in best.items()}
+    if time_domain:
+        work = sionna_work(recipe, "time_domain")
+        batches = [1, 2, 4] if recipe.antennas.tx == 1 and recipe.payload == "none" else [1]
+        rate, batch = max((batch * profiles / seconds(partial(work, batch))[0], batch) for batch in batches)
+        rates[f"time_domain, batch {batch}"] = rate
+
+    speedup = best["generate"][1] / best["generate, two workers"][1]
+    print(f"\n{recipe.name}: two workers are {speedup:.2f} times as fast as one")
+    for name, rate in rates.items():
+        print(
+            f"  {name:28} {rate:9.5g} samples per CPU-second; generate is {rates['generate'] / rate:.2f}×", flush=True
+        )
 
 
 def main():
@@ -62,21 +98,9 @@ def main():
     torch.set_num_threads(1)
     print(hardware())
     for name in arguments.pipelines:
-        recipe = cx.Recipe.load(name, {"samples": SAMPLES[name]})
         with tempfile.TemporaryDirectory() as folder:
-            store = Path(folder) / "speed.zarr"
-            cpu, one = best_of(lambda: cx.generate(recipe, store, workers=1), store)  # noqa: B023
-            _, two = best_of(lambda: cx.generate(recipe, store, workers=2), store)  # noqa: B023
-            writing, _ = best_of(lambda: write_only(recipe, store), store)  # noqa: B023
-        ours = recipe.samples / cpu
-        print(f"\n{name}: {ours:.0f} samples per CPU-second; two workers are {one / two:.2f} times as fast as one")
-        print(f"  writing alone     {recipe.samples / writing:9.0f}")
-        chains = {} if recipe.payload != "none" else dict.fromkeys(["shortcut", "shortcut_by_hand"], (2 ** np.arange(8), REPEATS))
-        if not arguments.no_time_domain:
-            chains["time_domain"] = ([1, 2] if recipe.antennas.tx == 1 and recipe.payload == "none" else [1], 1)
-        for chain, (batches, repeats) in chains.items():
-            rate, batch = sionna_rate(recipe, chain, map(int, batches), repeats)
-            print(f"  {chain:17} {rate:9.4g} at batch {batch:<3}  we are {ours / rate:.2f} times as fast", flush=True)
+            recipe = cx.Recipe.load(name, {"samples": SAMPLES[name]})
+            compare(recipe, Path(folder) / "speed.zarr", not arguments.no_time_domain)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,12 @@ class Chains:
     def model(self, profile, delay_spread_ns, speed_mps, level):
         """Sionna fixes the delay spread for a whole batch, so a model is made for each, outside the timed part."""
         antennas, frequency = self.recipe.antennas, self.recipe.carrier.frequency_ghz * 1e9
-        common = {"delay_spread": delay_spread_ns * 1e-9, "carrier_frequency": frequency, "min_speed": speed_mps, "max_speed": speed_mps}
+        common = {
+            "delay_spread": delay_spread_ns * 1e-9,
+            "carrier_frequency": frequency,
+            "min_speed": speed_mps,
+            "max_speed": speed_mps,
+        }
         if profile.startswith("CDL"):
             return CDL(
                 profile[-1],
@@ -87,7 +92,10 @@ class Chains:
         label = cir_to_ofdm_channel(self.frequencies, gains, delays)
         last_tap = int(np.ceil(float(delays.max()) * rate)) + FILTER_MARGIN
         taps = last_tap + FILTER_MARGIN + 1
-        channel, demodulator = ApplyTimeChannel(self.period, taps), OFDMDemodulator(size, -FILTER_MARGIN, self.numerology.prefix)
+        channel, demodulator = (
+            ApplyTimeChannel(self.period, taps),
+            OFDMDemodulator(size, -FILTER_MARGIN, self.numerology.prefix),
+        )
         received = []
         # One symbol at a time keeps the taps within memory. Echoes into the next symbol are computed, but not added.
         for symbol in range(self.numerology.symbols) if loaded else self.pilots.symbols:

@@ -1,5 +1,7 @@
 """How close an estimate is to the true channel. Each function takes arrays whose first axis is the sample."""
 
+from math import prod
+
 import numpy as np
 
 from chanest_xr.arrays import ComplexArray, FloatArray
@@ -22,14 +24,24 @@ def nmse(estimate: ComplexArray, truth: ComplexArray) -> FloatArray:
 
 def mse(estimate: ComplexArray, truth: ComplexArray) -> FloatArray:
     """Return each sample's mean squared error per real element: a complex value counts as two."""
-    return _energy(estimate - truth) / (2 * np.prod(truth.shape[1:]))
+    return _energy(estimate - truth) / (2 * prod(truth.shape[1:]))
 
 
-def nmse_and_correlation(estimate: ComplexArray, truth: ComplexArray) -> tuple[FloatArray, FloatArray]:
-    """Return each sample's linear NMSE and its correlation, |estimateᴴ·truth| / (‖estimate‖·‖truth‖)."""
-    energy = _energy(truth)
-    correlation = np.abs(_inner(estimate, truth)) / np.sqrt(_energy(estimate) * energy)
-    return _energy(estimate - truth) / energy, np.minimum(correlation, 1.0)
+def nmse_and_correlation(estimate: FloatArray, truth: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return each sample's linear NMSE and its correlation, |estimateᴴ·truth| / (‖estimate‖·‖truth‖).
+
+    Both arrays are packed: (sample, channel, …), with real and imaginary channels alternating.
+    """
+    a, b = (
+        values.reshape(len(values), values.shape[1] // 2, 2, prod(values.shape[2:])) for values in (estimate, truth)
+    )
+    estimated, energy, real = _energy(a), _energy(b), _inner(a, b).real
+    imaginary = (_inner(a[:, :, 0], b[:, :, 1]) - _inner(a[:, :, 1], b[:, :, 0])).real
+    error = estimated + energy - 2 * real
+    # That saves a pass over the arrays, but where the error is small it has lost too many digits.
+    close = error < 0.03 * energy
+    error[close] = _energy(a[close] - b[close])
+    return error / energy, np.minimum(np.hypot(real, imaginary) / np.sqrt(estimated * energy), 1.0)
 
 
 def decibels(power_ratio: FloatArray | float) -> FloatArray:

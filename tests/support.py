@@ -28,6 +28,10 @@ def small(**overrides):
     return recipe(**{"name": "small", "samples": 60, "carrier__resource_blocks": 4, **overrides})
 
 
+def as_complex(channels):
+    return channels[0::2] + 1j * channels[1::2]
+
+
 def error_db(values, reference):
     ratio = np.sum(np.abs(np.asarray(values) - reference) ** 2) / np.sum(np.abs(reference) ** 2)
     return 10 * np.log10(max(ratio, 1e-40))

@@ -44,19 +44,18 @@ class LinearReceiver:
     across_time: FloatArray
     """(symbol, DM-RS position)."""
 
-    def __call__(self, h_pilot: ComplexArray) -> ComplexArray:
-        """Return estimates, (sample, tx, rx, symbol, subcarrier), from (sample, tx, rx, DM-RS symbol, pilot)."""
+    def __call__(self, h_pilot: ComplexArray) -> FloatArray:
+        """Return (sample, channel, symbol, subcarrier), packed, from (sample, tx, rx, DM-RS symbol, pilot)."""
         sums = h_pilot[..., 0::2] + h_pilot[..., 1::2]
         if self.pilots.length == 2:
             sums = sums[..., 0::2, :] + sums[..., 1::2, :]
-        rows = np.empty((*sums.shape[:-1], self.pilots.numerology.subcarriers), np.complex64)
+        # The matrices are real, so they act on each part alone.
+        parts = np.stack([sums.real, sums.imag], axis=3, dtype=np.float32)
+        rows = np.empty((*parts.shape[:-1], self.pilots.numerology.subcarriers), np.float32)
         for group, matrix in self.across_frequency.items():
             ports = self.pilots.groups == group
-            # A real matrix acts on each part alone, at half the cost of a complex product.
-            parts = np.stack([sums.real[:, ports], sums.imag[:, ports]])
-            spread = (parts.reshape(-1, len(matrix)) @ matrix).reshape(*parts.shape[:-1], matrix.shape[1])
-            rows.real[:, ports], rows.imag[:, ports] = spread
-        return (self.across_time @ rows.view(np.float32)).view(np.complex64)
+            rows[:, ports] = (parts[:, ports].reshape(-1, len(matrix)) @ matrix).reshape(len(rows), -1, *rows.shape[2:])
+        return self.across_time @ rows.reshape(len(rows), -1, *rows.shape[-2:])
 
 
 @lru_cache(maxsize=8)

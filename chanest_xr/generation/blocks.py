@@ -10,7 +10,6 @@ from chanest_xr.metrics import nmse_and_correlation
 from chanest_xr.recipe import Recipe
 from chanest_xr.sim.link import link_for
 from chanest_xr.sim.scenarios import Scenarios
-from chanest_xr.store.packing import pack_into
 from chanest_xr.store.schema import MEASURED, Layout
 
 
@@ -20,7 +19,7 @@ def fill_block(recipe: Recipe, scenarios: Scenarios, tensors: Mapping[str, Float
     with single_threaded_blas():
         for rows, slots in link_for(recipe).batches(scenarios):
             for name, tensor in tensors.items():
-                pack_into(tensor, rows, getattr(slots, name))
+                tensor[rows] = getattr(slots, name)
             measured["nmse"][rows], measured["correlation"][rows] = nmse_and_correlation(slots.h_input, slots.h_true)
             measured["timing_offset"][rows] = slots.timing_offset
     return measured

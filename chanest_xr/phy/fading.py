@@ -4,12 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chanest_xr.arrays import ComplexArray, FloatArray
+from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
 from chanest_xr.phy.ofdm import phasors
 
-# With Gaussian amplitudes, rays from these directions make a Rayleigh process whose autocorrelation is J0(2π·fD·t)
-# to 1e-4 for fD·t up to 8: a whole slot at the highest Doppler that a recipe may have.
-JAKES_COSINES = np.cos(np.pi * (np.arange(32) + 0.5) / 32)
+MOST_RAYS = 32
+
+
+def jakes_ray_count(doppler_in_spacings: FloatArray) -> IntArray:
+    """Return how many rays keep a tap's autocorrelation within 1e-3 of J0(2π·fD·t) over a slot and its echoes."""
+    return np.where(doppler_in_spacings <= 0.1, 10, MOST_RAYS)
+
+
+def jakes_cosines(rays: int) -> FloatArray:
+    """Return the directions from which rays with Gaussian amplitudes make a Rayleigh tap with Jakes' spectrum."""
+    return np.cos(np.pi * (np.arange(rays) + 0.5) / rays)
 
 
 @dataclass(frozen=True)

@@ -45,13 +45,34 @@ def phasors(turns: FloatArray) -> ComplexArray:
     return result
 
 
-def delay_ramps(delays: FloatArray, numerology: Numerology) -> ComplexArray:
-    """Return exp(−j2π·f_k·delay), shaped (..., subcarrier), for delays in samples.
+class Ramps:
+    """The phase ramps exp(−j2π·f_k·delay) of delays in samples.
 
-    It is the outer product of two short ramps, which needs few sines.
+    Each is kept as the outer product of two short ramps, which needs few sines.
     """
-    count = numerology.subcarriers
-    step = max(size for size in range(12, 97, 12) if count % size == 0)
-    turns = np.asarray(delays)[..., None] / -numerology.fft_size
-    coarse, fine = phasors(turns * numerology.bins[::step]), phasors(turns * np.arange(step))
-    return (coarse[..., None] * fine[..., None, :]).reshape(*turns.shape[:-1], count)
+
+    def __init__(self, delays: FloatArray, numerology: Numerology) -> None:
+        step = max(size for size in range(12, 97, 12) if numerology.subcarriers % size == 0)
+        turns = np.asarray(delays)[..., None] / -numerology.fft_size
+        self._coarse, self._fine = phasors(turns * numerology.bins[::step]), phasors(turns * np.arange(step))
+
+    def at(self, subcarriers: IntArray) -> ComplexArray:
+        """Return the ramps, (..., subcarrier), on subcarriers that are the same in every resource block."""
+        fine = self._fine[..., subcarriers[subcarriers < self._fine.shape[-1]]]
+        return _outer_products(self._coarse, fine).view(np.complex64).reshape(*fine.shape[:-1], -1)
+
+    def parts(self) -> FloatArray:
+        """Return the real and the imaginary part of the whole ramps, shaped (..., 2, subcarrier)."""
+        coarse, fine = self._coarse, self._fine
+        left = np.concatenate([coarse.conj(), 1j * coarse.conj()], axis=-1)[..., None].view(np.float32)
+        return (left @ np.stack([fine.real, fine.imag], axis=-2)).reshape(*fine.shape[:-1], 2, -1)
+
+
+def _outer_products(a: ComplexArray, b: ComplexArray) -> FloatArray:
+    # As a real matrix product, this is several times faster than broadcasting over such short rows.
+    return a[..., None].view(np.float32) @ np.ascontiguousarray(np.stack([b, 1j * b], axis=-2)).view(np.float32)
+
+
+def delay_ramps(delays: FloatArray, numerology: Numerology) -> ComplexArray:
+    """Return exp(−j2π·f_k·delay), shaped (..., subcarrier), for delays in samples."""
+    return Ramps(delays, numerology).at(np.arange(numerology.subcarriers))

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from math import factorial
 
 import numpy as np
+import scipy.fft
 from scipy.special import bernoulli, comb
 
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
 from chanest_xr.phy.dmrs import Pilots
-from chanest_xr.phy.ofdm import delay_ramps, to_frequency, to_time, window_slope
-from chanest_xr.sim.polynomials import TOLERANCE, Nodes, integral_and_derivatives
+from chanest_xr.phy.ofdm import Ramps, delay_ramps, to_frequency, to_time, window_slope
+from chanest_xr.sim.polynomials import TOLERANCE, Nodes
 
 _FRACTION_NODES = 10
 
@@ -36,7 +37,17 @@ class _CutTable:
     degrees: IntArray
     """(term,): the Chebyshev polynomial of the fraction that each term multiplies."""
     spectra: ComplexArray
-    """(tx, 1, term, used subcarrier)."""
+    """(term, tx, 1, used subcarrier)."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Group:
+    """The ports that share some subcarriers."""
+
+    ports: IntArray
+    subcarriers: IntArray
+    tones: ComplexArray
+    """(window, source, port, 1, subcarrier): what each source symbol sends, as each window opens."""
 
 
 class EmptySlot:
@@ -49,22 +60,23 @@ class EmptySlot:
         self.symbols = pilots.symbols
         self.used = np.unique(pilots.subcarriers)
         self._windows = numerology.window_starts(self.symbols, cp_fraction)
-        self._sent = pilots.grid()[:, self.symbols].swapaxes(0, 1)
-        self._prefixes = numerology.prefixes(self.symbols)
+        sent = pilots.grid()[:, self.symbols].swapaxes(0, 1)
         self._bounds = np.stack([numerology.starts(self.symbols), numerology.starts(self.symbols + 1)], axis=1)
         self._unslope = window_slope(numerology, self.symbols, cp_fraction).conj()[:, self.used]
-        # (window, source, subcarrier): the phase, as a window opens, of each source's tones and of its two cuts.
-        self._tone_phases = self._ramps(self._bounds[:, 1] - self._windows[:, None])
-        self._cut_phases = self._ramps(self._bounds - self._windows[:, None, None])
+        # The phase, as each window opens, of each source's two cuts and of its tones: (window, source, …).
+        self._cut_phases = delay_ramps(self._bounds - self._windows[:, None, None], numerology)[..., self.used]
+        tones = sent * delay_ramps(self._bounds[:, 1] - self._windows[:, None], numerology)[:, :, None]
+        self._groups = []
+        for group in np.unique(pilots.groups):
+            ports = np.flatnonzero(pilots.groups == group)
+            own = pilots.subcarriers[ports[0]]
+            self._groups.append(_Group(ports, own, tones[:, :, ports][..., None, own].astype(np.complex64, order="C")))
         time = np.arange(numerology.fft_size) / numerology.fft_size
         self._sawteeth = np.array([_sawtooth(order, time) for order in range(len(nodes))], np.complex64)
         self._cuts = [
-            (self._cut_table(sent * delay_ramps(prefix, numerology)), self._cut_table(sent))
-            for sent, prefix in zip(self._sent, self._prefixes, strict=True)
+            (self._cut_table(symbol * delay_ramps(prefix, numerology)), self._cut_table(symbol))
+            for symbol, prefix in zip(sent, numerology.prefixes(self.symbols), strict=True)
         ]
-
-    def _ramps(self, delays: IntArray) -> ComplexArray:
-        return delay_ramps(delays, self._numerology)[..., self.used]
 
     def _cut_table(self, tones: ComplexArray) -> _CutTable:
         """Tabulate a cut at which the symbol's tones, (tx, subcarrier), have these values."""
@@ -84,60 +96,88 @@ class EmptySlot:
             len(self._nodes)
         )
         degrees, orders = np.nonzero(largest > TOLERANCE)
-        return _CutTable(orders, degrees, series[degrees, orders].swapaxes(0, 1)[:, None].astype(np.complex64))
+        return _CutTable(orders, degrees, series[degrees, orders][:, :, None].astype(np.complex64, order="C"))
 
-    def __call__(self, delays: FloatArray, ramps: ComplexArray, gains: ComplexArray) -> ComplexArray:
+    def __call__(self, delays: FloatArray, ramps: Ramps, gains: ComplexArray) -> ComplexArray:
         """Return the received values, shaped (sample, rx, DM-RS symbol, used subcarrier).
 
         Parameters
         ----------
         delays : (sample, path)
             In samples, on the receiver's clock.
-        ramps : (sample, path, subcarrier)
+        ramps : (sample, path)
             The delays' phase ramps.
         gains : (sample, path, tx, rx, DM-RS symbol, node)
             At the nodes of each window.
         """
         samples, _, _, rx, windows, orders = gains.shape
-        size, subcarriers = self._numerology.fft_size, self._numerology.subcarriers
-        ramps = ramps.take(self.used, axis=-1)
-        powers = (gains.reshape(-1, orders) @ self._nodes.to_powers.astype(np.complex64)).reshape(gains.shape)
-        powers = np.ascontiguousarray(powers.transpose(4, 5, 0, 2, 3, 1))
+        size = self._numerology.fft_size
+        own_ramps = [ramps.at(group.subcarriers) for group in self._groups]
+        used_ramps = ramps.at(self.used) if len(own_ramps) > 1 else own_ramps[0]
         fraction = 2 * (np.ceil(delays) - delays) - 1
         chebyshev = np.polynomial.chebyshev.chebvander(fraction, _FRACTION_NODES - 1).astype(np.float32)
-        chebyshev = np.moveaxis(chebyshev, -1, 0)[:, :, None, None]
+        gains = np.ascontiguousarray(np.moveaxis(gains, (4, 5), (0, 3)))
 
         received = np.zeros((samples, rx, windows, len(self.used)), np.complex64)
-        at_border = np.zeros((samples, rx, windows, orders, subcarriers), np.complex64)
-        for window, source in np.ndindex(windows, windows):
-            cuts = (self._bounds[source, :, None, None] - self._windows[window] + delays) / size
-            if not ((cuts[0] < 1) & (cuts[1] > 0)).any():
-                continue
-            inside = ((cuts > 0) & (cuts < 1))[:, :, None, None]
-            start, end = (integral_and_derivatives(powers[window], cut[:, None, None]) for cut in cuts.clip(0, 1))
-            jumps = (-start[1:], end[1:])
+        for window in range(windows):
+            # For each group: the mean's spectrum, then that of the border's jump in each derivative.
+            whole: list[ComplexArray] = []
+            for source in range(windows):
+                cuts = (self._bounds[source, :, None, None] - self._windows[window] + delays) / size
+                if source != window and not ((cuts[0] < 1) & (cuts[1] > 0)).any():
+                    continue
+                inside = (cuts > 0) & (cuts < 1)
+                jumps = self._nodes.integral_and_derivatives(cuts.clip(0, 1))
+                jumps[0] *= -1
+                at_border = jumps.copy()
+                at_border[inside, 1:] = 0
+                weights = _weigh(at_border[0] + at_border[1], gains[window])
+                spectra = [
+                    _sum_ports(_sum_paths(weights[:, :, :, group.ports], own), group.tones[window, source])
+                    for group, own in zip(self._groups, own_ramps, strict=True)
+                ]
+                whole = [a + b for a, b in zip(whole, spectra, strict=True)] if whole else spectra
 
-            border = np.concatenate([end[:1] - start[:1], jumps[0] * ~inside[0] + jumps[1] * ~inside[1]])
-            tones = (self._sent[source][:, self.used] * self._tone_phases[window, source]).astype(np.complex64)
-            spectra = (_sum_paths(border, ramps) * tones[:, None, None]).sum(axis=1)
-            received[:, :, window] += spectra[:, :, 0]
-            at_border[:, :, window, :, self.used] += np.moveaxis(spectra[:, :, 1:], -1, 0)
-
-            for side, table in enumerate(self._cuts[source]):
-                cut = inside[side].any(axis=(1, 2, 3))
-                if cut.any():
-                    terms = (jumps[side] * inside[side])[table.orders] * chebyshev[table.degrees]
-                    spectra = _sum_paths(terms[:, cut], ramps[cut])
-                    spectra *= table.spectra
-                    received[cut, :, window] += spectra.sum(axis=(1, 3)) * self._cut_phases[window, source, side]
-
-        periods = to_time(at_border, size)
-        periods *= self._sawteeth
-        received += to_frequency(periods.sum(axis=-2), subcarriers).take(self.used, axis=-1)
+                for side, table in enumerate(self._cuts[source]):
+                    cut = np.ix_(inside[side].any(axis=1), inside[side].any(axis=0))
+                    if cut[0].size:
+                        series = (chebyshev[cut][..., table.degrees] * inside[side][cut][..., None])[..., None]
+                        weights = _weigh(jumps[side][cut][:, :, 1 + table.orders] * series, gains[window][cut])
+                        leak = _sum_paths(weights, used_ramps[cut])
+                        leak *= table.spectra
+                        leak = leak.reshape(len(leak), -1, *leak.shape[3:]).sum(axis=1)
+                        received[cut[0][:, 0], :, window] += leak * self._cut_phases[window, source, side]
+            received[:, :, window] += self._spread(whole)
         return received * self._unslope
+
+    def _spread(self, spectra: list[ComplexArray]) -> ComplexArray:
+        """Return what the means and the border's sawteeth, (sample, term, rx, pilot), put on the used subcarriers."""
+        samples, terms, rx, _ = spectra[0].shape
+        # A product in time commutes with a shift in frequency, so the subcarriers need not be centred.
+        padded = np.zeros((samples, terms, rx, self._numerology.fft_size), np.complex64)
+        for group, spectrum in zip(self._groups, spectra, strict=True):
+            first, second, following = group.subcarriers[:3]
+            for half, start in enumerate((first, second)):
+                padded[..., start : self._numerology.subcarriers : following - first] = spectrum[..., half::2]
+        periods = scipy.fft.ifft(padded[:, 1:], overwrite_x=True)
+        periods *= self._sawteeth[:, None]
+        leak = scipy.fft.fft(periods.sum(axis=1), overwrite_x=True)
+        return padded[:, 0].take(self.used, axis=-1) + leak.take(self.used, axis=-1)
+
+
+def _weigh(weights: FloatArray, gains: ComplexArray) -> ComplexArray:
+    """Return (sample, path, term, tx, rx) from weights (sample, path, term, node) and gains (sample, path, node, …)."""
+    terms = weights @ gains.reshape(*gains.shape[:3], -1).view(np.float32)
+    return terms.view(np.complex64).reshape(*weights.shape[:3], *gains.shape[3:])
 
 
 def _sum_paths(weights: ComplexArray, ramps: ComplexArray) -> ComplexArray:
-    """Return Σ_path weight·ramp, (sample, tx, rx, term, subcarrier), for weights (term, sample, tx, rx, path)."""
-    weights = np.ascontiguousarray(np.moveaxis(weights, 0, -2))
-    return (weights.reshape(len(ramps), -1, weights.shape[-1]) @ ramps).reshape(*weights.shape[:-1], -1)
+    """Return Σ_path weight·ramp, (sample, term, tx, rx, subcarrier)."""
+    by_path = weights.reshape(*weights.shape[:2], -1)
+    return (by_path.swapaxes(1, 2) @ ramps).reshape(len(ramps), *weights.shape[2:], -1)
+
+
+def _sum_ports(spectra: ComplexArray, tones: ComplexArray) -> ComplexArray:
+    """Return Σ_port spectrum·tone, (sample, term, rx, subcarrier)."""
+    spectra *= tones
+    return spectra[:, :, 0] if len(tones) == 1 else spectra.sum(axis=2)

@@ -8,8 +8,9 @@ import numpy as np
 
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
 from chanest_xr.estimators.receivers import linear_receiver
-from chanest_xr.phy.fading import Fading
-from chanest_xr.phy.ofdm import delay_ramps
+from chanest_xr.packing import pack
+from chanest_xr.phy.fading import MOST_RAYS, Fading, jakes_ray_count
+from chanest_xr.phy.ofdm import Ramps
 from chanest_xr.phy.profiles import CDL_NAMES
 from chanest_xr.recipe import Recipe
 from chanest_xr.sim.cdl import draw_cdl
@@ -22,25 +23,25 @@ from chanest_xr.sim.tdl import draw_tdl
 from chanest_xr.sim.timing import timing_offsets
 
 # Resource elements of all links in one batch: enough to hide Python's overhead, few enough to stay in the cache.
-BATCH_ELEMENTS = 300_000
+BATCH_ELEMENTS = 600_000
 
 
 @dataclass(frozen=True)
 class Slots:
-    """A batch of simulated samples."""
+    """A batch of simulated samples. Tensors are packed, with the sample first."""
 
-    h_input: ComplexArray
-    """(sample, tx, rx, symbol, subcarrier)."""
-    h_true: ComplexArray
-    """(sample, tx, rx, symbol, subcarrier)."""
-    h_pilot: ComplexArray
-    """(sample, tx, rx, DM-RS symbol, pilot in the symbol)."""
+    h_input: FloatArray
+    """(sample, channel, symbol, subcarrier)."""
+    h_true: FloatArray
+    """(sample, channel, symbol, subcarrier)."""
+    h_pilot: FloatArray
+    """(sample, channel, pilot)."""
     timing_offset: IntArray
     """(sample,)."""
-    y_received: ComplexArray | None = None
-    """(sample, rx, symbol, subcarrier), with a payload."""
-    x_sent: ComplexArray | None = None
-    """(sample, tx, symbol, subcarrier), with a payload."""
+    y_received: FloatArray | None = None
+    """(sample, rx channel, symbol, subcarrier), with a payload."""
+    x_sent: FloatArray | None = None
+    """(sample, tx channel, symbol, subcarrier), with a payload."""
 
 
 class Link:
@@ -69,13 +70,15 @@ class Link:
         """Simulate the scenarios in batches of one profile. Yield each batch with its positions among them."""
         antennas = self.recipe.antennas
         size = max(1, BATCH_ELEMENTS // (antennas.tx * antennas.rx * self._pilots.occupied.size))
-        for profile in np.unique(scenarios["profile"]):
-            members = np.flatnonzero(scenarios["profile"] == profile)
+        rays = jakes_ray_count(scenarios["doppler"] / self._numerology.spacing_hz)
+        kinds = scenarios["profile"] * (MOST_RAYS + 1) + rays
+        for kind in np.unique(kinds):
+            members = np.flatnonzero(kinds == kind)
             for rows in np.array_split(members, -(-len(members) // size)):
                 yield rows, self.transmit(self.fading(scenarios[rows]), scenarios[rows])
 
     def fading(self, scenarios: Scenarios) -> Fading:
-        """Draw the channels of scenarios that share one profile."""
+        """Draw the channels of one batch."""
         profile = self._profiles[scenarios["profile"][0]]
         return (draw_cdl if profile.name in CDL_NAMES else draw_tdl)(self.recipe, profile, scenarios)
 
@@ -93,7 +96,7 @@ class Link:
         antennas, symbols = self.recipe.antennas, self._numerology.symbols
         offsets = timing_offsets(self.recipe, fading)
         delays = fading.delays - offsets[:, None]
-        ramps = delay_ramps(delays, self._numerology)
+        ramps = Ramps(delays, self._numerology)
         gains = fading.gains(offsets[:, None] + self._times).reshape(*delays.shape, antennas.tx, antennas.rx, -1)
         in_windows = gains[..., symbols:].reshape(*gains.shape[:-1], len(self._slot.symbols), -1)
 
@@ -105,14 +108,23 @@ class Link:
         at_pilots = received[:, :, self._pilot_rows].take(self._pilot_columns, axis=-1)
         h_pilot = at_pilots.transpose(0, 3, 1, 2, 4) * self._pilot_inverses[:, None]
         h_true = self._label(delays, ramps, gains[..., :symbols])
-        return Slots(self._receiver(h_pilot), h_true, h_pilot, offsets, None if sent is None else received, sent)
+        grids = () if sent is None else (pack(received, antenna_axes=1), pack(sent, antenna_axes=1))
+        packed_pilots = pack(h_pilot.reshape(*h_pilot.shape[:3], -1), antenna_axes=2)
+        return Slots(self._receiver(h_pilot), h_true, packed_pilots, offsets, *grids)
 
-    def _label(self, delays: FloatArray, ramps: ComplexArray, gains: ComplexArray) -> ComplexArray:
-        """Return the response at the middle of each symbol, from gains shaped (sample, path, tx, rx, symbol)."""
-        by_path = gains.reshape(*delays.shape, -1)
+    def _label(self, delays: FloatArray, ramps: Ramps, gains: ComplexArray) -> FloatArray:
+        """Return the packed response at the middle of each symbol, from gains (sample, path, tx, rx, symbol)."""
+        (samples, paths), symbols = delays.shape, gains.shape[-1]
+        gains = gains.reshape(samples, paths, -1, symbols)
         if self.recipe.label == "drop_precursors":
-            by_path = by_path * (delays >= -self._numerology.normal_prefix / 2)[..., None]
-        return (by_path.swapaxes(1, 2) @ ramps).reshape(len(delays), *gains.shape[2:], -1)
+            gains = gains * (delays >= -self._numerology.normal_prefix / 2)[..., None, None]
+        # The complex product Σ_path gain·ramp, as a real one whose rows are already the packed channels.
+        left = np.empty((samples, paths, 2, gains.shape[2], 2, symbols), np.float32)
+        left[:, :, 0, :, 0], left[:, :, 1, :, 0] = gains.real, -gains.imag
+        left[:, :, 0, :, 1], left[:, :, 1, :, 1] = gains.imag, gains.real
+        right = ramps.parts().reshape(samples, 2 * paths, -1)
+        response = left.reshape(samples, 2 * paths, -1).swapaxes(1, 2) @ right
+        return response.reshape(samples, -1, symbols, right.shape[-1])
 
 
 @lru_cache(maxsize=4)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from chanest_xr.phy.correlation import link_mixing
-from chanest_xr.phy.fading import JAKES_COSINES, Fading
+from chanest_xr.phy.fading import MOST_RAYS, Fading, jakes_cosines, jakes_ray_count
 from chanest_xr.phy.profiles import LINE_OF_SIGHT_DOPPLER, Profile
 from chanest_xr.recipe import Recipe
 from chanest_xr.sim.draws import Stream, complex_normal, uniform
@@ -11,13 +11,16 @@ from chanest_xr.sim.scenarios import Scenarios, category_names
 
 
 def draw_tdl(recipe: Recipe, profile: Profile, scenarios: Scenarios) -> Fading:
-    """Return the fading of samples that share one profile."""
+    """Return the fading of samples that share one profile and one count of rays."""
     tx, rx, rate = recipe.antennas.tx, recipe.antennas.rx, recipe.numerology.sample_rate_hz
-    seeds, cosines = scenarios["seed"], JAKES_COSINES
+    seeds, cosines = (
+        scenarios["seed"],
+        jakes_cosines(jakes_ray_count(scenarios["doppler"][0] / recipe.numerology.spacing_hz).item()),
+    )
     # Positions do not depend on the counts of antennas or paths, so variants of a recipe share their draws.
     link = np.add.outer(8 * np.arange(tx), np.arange(rx)).ravel()
     tap = np.add.outer(64 * np.arange(len(profile.powers)), link)
-    amplitudes = complex_normal(seeds, Stream.FADING, np.add.outer(len(cosines) * tap, np.arange(len(cosines))))
+    amplitudes = complex_normal(seeds, Stream.FADING, np.add.outer(MOST_RAYS * tap, np.arange(len(cosines))))
     amplitudes *= np.sqrt(profile.powers * ~profile.line_of_sight / len(cosines))[:, None, None]
     if len(link) > 1:
         levels = category_names(recipe)["mimo_correlation"]

@@ -1,4 +1,4 @@
-"""Where the receiver sets its clock. The choice is discrete, so it is made in double precision: every machine agrees."""
+"""Where the receiver sets its clock. The choice is made in double precision, so that every machine agrees."""
 
 import numpy as np
 

@@ -5,7 +5,7 @@ import xarray as xr
 
 from chanest_xr.arrays import IntArray
 from chanest_xr.errors import DataError
-from chanest_xr.store.packing import channel_coordinates
+from chanest_xr.packing import channel_coordinates
 
 
 def antennas_of(data: xr.Dataset | xr.DataArray) -> tuple[IntArray, IntArray]:

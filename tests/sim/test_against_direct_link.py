@@ -11,7 +11,7 @@ from chanest_xr.sim.link import Link
 from chanest_xr.sim.loaded_slot import sent_grid
 from chanest_xr.sim.scenarios import draw_scenarios
 from tests.oracles.direct_link import DirectLink
-from tests.support import error_db, recipe
+from tests.support import as_complex, error_db, recipe
 
 # The promise is −60 dB. The approximations are sized for −90 dB, and a wrong sample at a symbol's edge gives −40 dB.
 TOLERANCE_DB = -75
@@ -39,7 +39,7 @@ def worst_error_db(made):
             expected = direct.run(rays, noise, longest_delay, data if loaded else None)
             assert slots.timing_offset[i] == expected.timing_offset
             for name in ["h_true", "h_input", "h_pilot"] + ["y_received", "x_sent"] * loaded:
-                errors.append(error_db(getattr(slots, name)[i], getattr(expected, name)))
+                errors.append(error_db(as_complex(getattr(slots, name)[i]).ravel(), getattr(expected, name).ravel()))
     return max(errors)
 
 

@@ -16,14 +16,6 @@ def channel_coordinates(tx: int, rx: int) -> dict[str, Any]:
     return {"tx": transmit, "rx": receive, "part": np.array(["real", "imag"], object)[part]}
 
 
-def pack_into(packed: FloatArray, rows: IntArray, values: ComplexArray) -> None:
-    """Put complex values, (sample, antennas…, grid…), into the given rows of (sample, channel, grid…)."""
-    parts = packed.reshape(len(packed), packed.shape[1] // 2, 2, -1)
-    pairs = np.ascontiguousarray(values, np.complex64).view(np.float32).reshape(len(values), parts.shape[1], -1, 2)
-    for row, sample in zip(rows, pairs, strict=True):
-        parts[row] = sample.swapaxes(1, 2)
-
-
 def pack(values: ComplexArray, antenna_axes: int) -> FloatArray:
     """Return complex values, (sample, antennas…, grid…), as float32 shaped (sample, channel, grid…)."""
     parts = np.stack([values.real, values.imag], axis=1 + antenna_axes, dtype=np.float32)
