@@ -19,3 +19,17 @@ class DataError(ChanestError, ValueError):
 
 class EstimatorError(ChanestError):
     """An estimator cannot be found, fitted or applied."""
+
+
+class NotApplicable(EstimatorError):
+    """An estimator cannot serve this kind of data. The message says why."""
+
+
+class MissingExtra(ChanestError, ImportError):
+    """An optional dependency is not installed."""
+
+    def __init__(self, purpose: str, extra: str) -> None:
+        super().__init__(
+            f'{purpose} needs the `{extra}` extra. Install it with: pip install "chanest_xr[{extra}]" '
+            f'(from a checkout: pip install ".[{extra}]").'
+        )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
+from chanest_xr.arrays import ComplexArray, FloatArray
 
 
 def channel_coordinates(tx: int, rx: int) -> dict[str, Any]:

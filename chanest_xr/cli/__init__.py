@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from chanest_xr.cli import datasets
+from chanest_xr.cli import datasets, estimators
 from chanest_xr.errors import ChanestError
 from chanest_xr.version import __version__
 
@@ -26,7 +26,11 @@ class _Group(click.Group):
             ctx.exit(130)
 
 
-@click.group(cls=_Group, commands=[*datasets.COMMANDS], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Group,
+    commands=[*datasets.COMMANDS, *estimators.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="chanest_xr")
 def main() -> None:
     """Generate, analyse and benchmark on the ChanEst channel-estimation dataset.

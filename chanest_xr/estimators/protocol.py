@@ -7,13 +7,17 @@ from typing import Protocol
 import numpy as np
 
 from chanest_xr.arrays import ComplexArray, FloatArray
-from chanest_xr.errors import EstimatorError
+from chanest_xr.errors import EstimatorError, NotApplicable
 from chanest_xr.phy.dmrs import Pilots
 from chanest_xr.phy.numerology import Numerology
 from chanest_xr.phy.profiles import Profile
 
 CONDITIONS = ("snr", "delay_spread", "doppler", "speed", "profile", "mimo_correlation", "timing_offset")
 """The conditions that an estimator may declare in `side_info`."""
+_NO_PILOTS = (
+    "it needs the raw pilots, h_pilot, on the whole grid and from every transmit antenna. "
+    "This dataset does not have them; imported data never does."
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Grid:
     dmrs: Pilots | None = None
     """The pilot pattern and numerology. Imported data has none."""
     cp_fraction: float = 0.55
+    payload: str = "none"
+    label: str = "all_paths"
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -36,7 +42,7 @@ class Grid:
     @property
     def pilots(self) -> Pilots:
         if self.dmrs is None:
-            raise EstimatorError("it needs the raw pilots, which this dataset does not have. Imported data has none.")
+            raise NotApplicable(_NO_PILOTS)
         return self.dmrs
 
     @property
@@ -67,7 +73,7 @@ class Observation:
     def h_pilot(self) -> ComplexArray:
         """(sample, rx, tx, pilot): received value over sent pilot, ordered by symbol, then subcarrier."""
         if self.raw_pilots is None:
-            raise EstimatorError("it needs the raw pilots, which this dataset does not have. Imported data has none.")
+            raise NotApplicable(_NO_PILOTS)
         return self.raw_pilots
 
     @property
@@ -95,6 +101,7 @@ class Estimator(Protocol):
     - `side_info`: the names of the conditions that it is told, such as `("snr",)`;
     - `needs_received`: true to be given the received grid;
     - `fit(batches)`: called once with an iterable of `(observation, h_true)` pairs from the training samples;
+    - `thread_safe`: true if it may be called from several threads at once;
     - `name` and `parameters`: shown in results.
     """
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from chanest_xr.generation.blocks import simulate_block
 from chanest_xr.recipe import Recipe
-from chanest_xr.sim.scenarios import draw_scenarios, scenario_coordinates
+from chanest_xr.sim.scenarios import Scenarios, draw_scenarios, scenario_coordinates
 from chanest_xr.store.schema import MEASURED, Layout, assemble, recipe_attributes, recipe_coordinates
 
 
@@ -20,7 +20,19 @@ def _pick(block: dict[str, np.ndarray], variable: str) -> np.ndarray:
 def simulate(recipe: Recipe | str | Path) -> xr.Dataset:
     """Return a recipe's Dataset with nothing stored. A chunk is simulated each time that its values are asked for."""
     recipe = Recipe.load(recipe)
-    layout, scenarios, token = Layout.of(recipe), draw_scenarios(recipe), recipe.fingerprint
+    return _lazy_dataset(recipe, draw_scenarios(recipe), recipe.fingerprint)
+
+
+def simulate_unseen(recipe: Recipe, seed: int) -> xr.Dataset:
+    """Return new samples on a recipe's conditions. Their seeds lie above 2⁵³, where no dataset's do."""
+    recipe = Recipe.load(recipe, {"seed": seed})
+    scenarios = draw_scenarios(recipe)
+    scenarios["seed"] += 2**53
+    return _lazy_dataset(recipe, scenarios, f"unseen-{recipe.fingerprint}")
+
+
+def _lazy_dataset(recipe: Recipe, scenarios: Scenarios, token: str) -> xr.Dataset:
+    layout = Layout.of(recipe)
     chunked = da.from_array(scenarios, chunks=layout.chunk_samples, name=f"scenarios-{token}")
     blocks = chunked.map_blocks(partial(simulate_block, recipe), name=f"simulate-{token}", meta=np.empty(0, object))
 

@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 
 from chanest_xr.errors import DataError
-from chanest_xr.recipe import Recipe
 from chanest_xr.packing import channel_coordinates, pack
+from chanest_xr.recipe import Recipe
 from chanest_xr.store.ranges import with_range_indexes
 from chanest_xr.version import __version__
 

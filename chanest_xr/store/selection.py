@@ -91,3 +91,11 @@ def where(dataset: xr.Dataset, text: str) -> BoolArray:
         else:
             keep &= _matches(dataset, name, [item.strip(" '\"") for item in value.split(",")]) != (sign == "!=")
     return keep
+
+
+def in_split(dataset: xr.Dataset, split: str) -> BoolArray:
+    """Return which samples are in a split. Refuse a split that has none."""
+    keep = _matches(dataset, "split", split)
+    if not keep.any():
+        raise DataError(f"The dataset or selection has no samples in its {split} split.")
+    return keep

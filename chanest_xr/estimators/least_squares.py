@@ -1,0 +1,20 @@
+"""The dataset's two receivers, as estimators."""
+
+from dataclasses import dataclass
+
+from chanest_xr.arrays import ComplexArray
+from chanest_xr.estimators.protocol import Observation
+from chanest_xr.estimators.receivers import linear_receiver
+from chanest_xr.packing import unpack_links
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    name: str = "ls"
+    """`ls` or `denoised_ls`."""
+    thread_safe = True
+
+    def __call__(self, observation: Observation) -> ComplexArray:
+        grid = observation.grid
+        packed = linear_receiver(self.name, grid.pilots)(observation.pilots_by_symbol.swapaxes(1, 2))
+        return unpack_links(packed, grid.tx, grid.rx)

@@ -1,0 +1,15 @@
+"""PyTorch loaders, models and training. This is the only part of the package that imports torch."""
+
+from chanest_xr.errors import MissingExtra
+
+try:
+    import safetensors  # noqa: F401
+    import torch  # noqa: F401
+except ImportError:
+    raise MissingExtra("Training or running a network", "torch") from None
+
+from chanest_xr.learn.checkpoints import load_checkpoint
+from chanest_xr.learn.loading import fresh_loader, loader
+from chanest_xr.learn.training import train
+
+__all__ = ["fresh_loader", "load_checkpoint", "loader", "train"]

@@ -1,0 +1,63 @@
+"""From a Dataset's samples to what an estimator may see of them."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from chanest_xr.estimators.protocol import Grid, Observation
+from chanest_xr.packing import unpack, unpack_links
+from chanest_xr.store.antennas import antennas_of
+from chanest_xr.store.schema import Layout, recipe_of, require
+from chanest_xr.store.streaming import Block
+
+
+def grid_of(dataset: xr.Dataset) -> Grid:
+    """Describe a Dataset's grid. It has a pilot pattern only if the pilots and all that they cover are there."""
+    tx, rx = antennas_of(dataset)
+    sizes, recipe = dataset.sizes, recipe_of(dataset)
+    shape = sizes.get("subcarrier", 1), sizes.get("symbol", 1), len(rx), len(tx)
+    if recipe is None:
+        return Grid(*shape)
+    whole = {
+        "subcarrier": recipe.numerology.subcarriers,
+        "symbol": recipe.numerology.symbols,
+        "pilot": Layout.of(recipe).shapes["h_pilot"][0],
+    }
+    intact = all(dim in sizes and np.array_equal(dataset[dim], np.arange(size)) for dim, size in whole.items())
+    pilots = recipe.pilots if intact and "h_pilot" in dataset and len(tx) == recipe.antennas.tx else None
+    return Grid(*shape, pilots, recipe.receiver.cp_fraction, recipe.payload, recipe.label)
+
+
+class Observer:
+    """Makes one estimator's observations. Each is a copy, so nothing that the estimator does to it reaches another."""
+
+    def __init__(self, dataset: xr.Dataset, side_info: Sequence[str], needs_received: bool, purpose: str) -> None:
+        require(dataset, ["h_input", *side_info], purpose)
+        self.grid, self._side_info, recipe = grid_of(dataset), side_info, recipe_of(dataset)
+        told_profiles = recipe.scenario.delay_profiles() if recipe and "profile" in side_info else {}
+        self._profiles = copy.deepcopy(told_profiles)
+        self.names = ["h_input", *side_info]
+        self.names += ["h_pilot"] if self.grid.dmrs else []
+        self.names += ["y_received"] if needs_received and "y_received" in dataset else []
+        self._received_rows = received_rows(dataset) if "y_received" in self.names else None
+
+    def __call__(self, block: Block) -> Observation:
+        tx, rx = self.grid.tx, self.grid.rx
+        received = None
+        if self._received_rows is not None:
+            received = unpack(block["y_received"])[:, self._received_rows].swapaxes(2, 3)
+        return Observation(
+            self.grid,
+            unpack_links(block["h_input"], tx, rx),
+            unpack_links(block["h_pilot"], tx, rx) if "h_pilot" in self.names else None,
+            received,
+            {name: block[name].copy() for name in self._side_info},
+            self._profiles,
+        )
+
+
+def received_rows(dataset: xr.Dataset) -> np.ndarray:
+    """Return where the links' receive antennas are in `y_received`: a selection of channels leaves that whole."""
+    return np.searchsorted(np.unique(dataset["rx_antenna"]), antennas_of(dataset)[1])
