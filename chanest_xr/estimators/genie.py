@@ -1,6 +1,8 @@
 """The LMMSE estimator of a receiver that is told each sample's conditions: the reference that blind methods chase.
 
-The unknowns are the gains of each path in each DM-RS window. Interference counts as white noise of the right power.
+Each path's gain is a short series of functions of time, with independent Gaussian coefficients. What each coefficient
+puts on the pilots is worked out sample by sample, so the pilots' own interference counts as signal. Interference from
+a payload counts as noise.
 """
 
 import numpy as np
@@ -8,12 +10,14 @@ import numpy as np
 from chanest_xr.arrays import ComplexArray, FloatArray
 from chanest_xr.errors import NotApplicable
 from chanest_xr.estimators.protocol import Grid, Observation
-from chanest_xr.estimators.windows import overlaps
-from chanest_xr.phy.correlation import LEVELS, side_correlation
+from chanest_xr.estimators.windows import window_shares
+from chanest_xr.phy.correlation import LEVELS, side_correlation, square_root
 from chanest_xr.phy.fading import MOST_RAYS, jakes_cosines
+from chanest_xr.phy.ofdm import delay_ramps, phasors, to_frequency, to_time
 from chanest_xr.phy.profiles import CDL_NAMES, LINE_OF_SIGHT_DOPPLER, Profile
 
-_LEAST_NOISE = 1e-8
+# The share of a gain's power that its series may leave out. What that leaks is weaker still, and is taken as noise.
+_LEFT_OUT = 1e-5
 
 
 class _Genie:
@@ -21,85 +25,91 @@ class _Genie:
 
     def __init__(self, grid: Grid) -> None:
         self._grid, self._numerology, pilots = grid, grid.numerology, grid.pilots
-        used = np.unique(pilots.subcarriers)
-        self._used, self._sent = used, pilots.grid()[:, pilots.symbols][..., used]
-        self._values, self._columns = pilots.values(), np.searchsorted(used, pilots.subcarriers)
-        # The power that the ports send at each distance, in subcarriers, from an average pilot.
-        power = np.sum(np.abs(pilots.grid()[:, pilots.symbols[0]]) ** 2, axis=0)
-        if grid.payload != "none":
-            power[power == 0] = grid.tx
-        by_lag = np.correlate(power, pilots.occupied[pilots.symbols[0]].astype(float), "full") / len(used)
-        centre = grid.subcarriers - 1
-        self._neighbours = by_lag[centre + 1 :] + by_lag[:centre][::-1]
-        self._own_power = by_lag[centre]
+        self._used, self._sent = np.unique(pilots.subcarriers), pilots.grid()[:, pilots.symbols].astype(np.complex64)
+        self._values, self._columns = pilots.values(), np.searchsorted(self._used, pilots.subcarriers)
+        self._opens = self._numerology.window_starts(pilots.symbols, grid.cp_fraction)
+        self._times = np.add.outer(self._opens, np.arange(self._numerology.fft_size))
+        # The data's power at each distance, in subcarriers, from an average pilot.
+        occupied = pilots.occupied[pilots.symbols[0]].astype(float)
+        by_lag = np.correlate(grid.tx * (1 - occupied), occupied, "full") / len(self._used)
+        self._data_nearby = by_lag[grid.subcarriers :] + by_lag[: grid.subcarriers - 1][::-1]
 
-    def _interference(self, powers: FloatArray, shares: FloatArray, doppler: float) -> FloatArray:
-        """Return the power on a pilot, by DM-RS symbol, that Doppler, cut-off symbols and other symbols leak."""
-        distance = np.arange(1, len(self._neighbours) + 1)
-        leak = (np.sin(np.pi * distance * shares[..., None]) / (np.pi * distance)) ** 2 @ self._neighbours
-        leak += shares * (doppler / self._numerology.spacing_hz) ** 2 / 2 * (self._neighbours @ distance**-2.0)
-        if self._grid.payload != "none":
-            leak += (1 - shares) * self._grid.tx
-        elif self._grid.pilots.length == 2:
-            leak += np.minimum(shares, 1 - shares) * self._own_power / 2
-        return powers @ leak
+    def _payload_interference(self, powers: FloatArray, delays: FloatArray, doppler: float) -> float:
+        """Return the data's power on a pilot: from beside it, through Doppler and cuts, and from other symbols."""
+        if self._grid.payload == "none":
+            return 0.0
+        shares, distance = window_shares(self._grid, delays), np.arange(1, self._grid.subcarriers)
+        leak = (np.sin(np.pi * distance * shares[:, None]) / (np.pi * distance)) ** 2 @ self._data_nearby
+        leak += shares * (doppler / self._numerology.spacing_hz) ** 2 / 2 * (self._data_nearby @ distance**-2.0)
+        return float(powers @ (leak + (1 - shares) * self._grid.tx))
+
+    def _arrivals(self, delays: FloatArray, ramps: ComplexArray) -> ComplexArray:
+        """Return the pilots' waveform over each path, in each window: (tx, path, window, time)."""
+        numerology, symbols = self._numerology, self._grid.pilots.symbols
+        arrivals = np.zeros((self._grid.tx, len(delays), *self._times.shape), np.complex64)
+        for window, source in np.ndindex(len(symbols), len(symbols)):
+            start, end = numerology.starts(symbols[source] + np.arange(2))
+            left = self._times[window] - delays[:, None]
+            if (within := (left >= start) & (left < end)).any():
+                tones = self._sent[:, source] * delay_ramps(end - self._opens[window], numerology)
+                arrivals[:, :, window] += to_time(tones[:, None] * ramps, numerology.fft_size) * within
+        return arrivals
+
+    def _demodulate(self, waveforms: ComplexArray) -> ComplexArray:
+        """Return (..., window·pilot) from (..., window, time)."""
+        early = self._numerology.useful_starts(self._grid.pilots.symbols) - self._opens
+        spectra = to_frequency(waveforms, self._grid.subcarriers) * delay_ramps(-early, self._numerology)
+        return spectra.take(self._used, axis=-1).reshape(*spectra.shape[:-2], -1).astype(complex)
+
+    def _series(self, shift: float) -> tuple[ComplexArray, ComplexArray]:
+        """Return the functions that make a unit Jakes gain, in the windows (term, window, time) and at the symbols."""
+        shifts = shift * jakes_cosines(MOST_RAYS)
+        in_windows = phasors(np.multiply.outer(shifts, self._times)).reshape(MOST_RAYS, -1)
+        rays, strengths, _ = np.linalg.svd(
+            in_windows[:, :: len(self._times[0]) // 16].astype(complex), full_matrices=False
+        )
+        terms = rays[:, strengths**2 > _LEFT_OUT * np.sum(strengths**2)].conj().T / np.sqrt(MOST_RAYS)
+        at_symbols = terms @ phasors(np.outer(shifts, self._numerology.symbol_middles))
+        return (terms.astype(np.complex64) @ in_windows).reshape(-1, *self._times.shape), at_symbols
 
     def __call__(self, raw: ComplexArray, profile: Profile, told: dict[str, FloatArray]) -> ComplexArray:
         """Estimate one sample, (rx, tx, subcarrier, symbol), from its raw pilots (rx, tx, DM-RS symbol, pilot)."""
-        grid, numerology, size = self._grid, self._numerology, self._numerology.fft_size
+        grid, numerology, doppler = self._grid, self._numerology, float(told["doppler"])
         delays = profile.delays_in_samples(told["delay_spread"], numerology.sample_rate_hz) - told["timing_offset"]
-        shares, middles = overlaps(grid, delays)
-        noise = 10 ** (-told["snr"] / 10) + self._interference(profile.powers, shares, float(told["doppler"]))
-        noise = np.maximum(noise, _LEAST_NOISE)
-
-        # What each ray gives in each window, (path, window, ray), and at each label time. The last ray is the direct one.
-        shifts = (
-            np.append(jakes_cosines(MOST_RAYS), LINE_OF_SIGHT_DOPPLER) * told["doppler"] / numerology.sample_rate_hz
+        ramps, shift = delay_ramps(delays, numerology), doppler / numerology.sample_rate_hz
+        noise = (
+            10 ** (-told["snr"] / 10) + self._payload_interference(profile.powers, delays, doppler) + _LEFT_OUT / 100
         )
-        seen = (
-            shares[..., None]
-            * np.sinc(shifts * size * shares[..., None])
-            * np.exp(2j * np.pi * shifts * middles[..., None])
-        )
-        labelled = np.exp(2j * np.pi * np.outer(numerology.symbol_middles, shifts))
-        ray_power = (profile.powers * ~profile.line_of_sight / MOST_RAYS)[:, None, None]
-        back = ray_power * seen[..., :-1].conj().swapaxes(1, 2)
-        direct = np.sqrt(profile.powers * profile.line_of_sight)
-
         transmit, receive = LEVELS.get(str(told["mimo_correlation"]), LEVELS["low"])
-        across_tx = side_correlation(grid.tx, transmit)
+        across_tx = square_root(side_correlation(grid.tx, transmit))
         mode_powers, modes = np.linalg.eigh(side_correlation(grid.rx, receive))
 
-        ramps = np.exp(-2j * np.pi * np.outer(delays, numerology.bins) / size)
-        received = np.zeros((grid.rx, *self._sent.shape[1:]), complex)
+        arrivals, (series, series_at_symbols) = self._arrivals(delays, ramps), self._series(shift)
+        fading, direct = np.sqrt(profile.powers * np.array([~profile.line_of_sight, profile.line_of_sight]))
+        # One row for each coefficient: (tx·path·term, window·pilot).
+        mixed = np.tensordot(across_tx, arrivals * fading[:, None, None], 1).astype(np.complex64)
+        signatures = self._demodulate(mixed[:, :, None] * series).reshape(-1, len(self._times) * len(self._used))
+        turning = LINE_OF_SIGHT_DOPPLER * shift
+        sight = self._demodulate(np.tensordot(direct, arrivals.sum(axis=0), 1) * phasors(turning * self._times))
+
+        received = np.zeros((grid.rx, len(self._times), len(self._used)), complex)
         for port, columns in enumerate(self._columns):
             received[..., columns] = raw[:, port] * self._values[port]
-        # (window, tx·path, pilot), and its products with itself and with each receive mode's pilots.
-        steering = (self._sent.swapaxes(0, 1)[:, :, None] * ramps[:, self._used]).reshape(
-            len(noise), -1, len(self._used)
+        # The eigenvectors of the receive correlation fade independently. The line of sight is one unknown for them all.
+        seen = np.stack([modes.T @ received.reshape(grid.rx, -1), np.outer(modes.sum(axis=0), sight)], axis=-1)
+        adjoint, powers = signatures.conj(), mode_powers.clip(0)[:, None, None]
+        matched = adjoint @ seen
+        solved = powers * np.linalg.solve(powers * (adjoint @ signatures.T) + noise * np.eye(len(adjoint)), matched)
+        unexplained = np.einsum("mo,mok->k", seen[..., 1].conj(), seen) - np.einsum(
+            "mc,mck->k", matched[..., 1].conj(), solved
         )
-        whitened = steering.conj() / noise[:, None, None]
-        gram = (whitened @ steering.swapaxes(1, 2)).reshape(len(noise), -1, grid.tx, len(delays))
-        matched = np.einsum("swk,rsk->rsw", whitened, np.tensordot(modes.T, received, 1)).reshape(grid.rx, -1)
+        amplitude = unexplained[0] / (noise + unexplained[1].real)
 
-        # With A the steering and C the prior, Aᴴ·(A·C·Aᴴ + noise)⁻¹·y = (I + Aᴴ·A·C)⁻¹·Aᴴ·y, whitened.
-        in_time = (seen[..., :-1] @ back).transpose(1, 2, 0)
-        product = (across_tx @ gram)[:, :, None] * in_time[:, None, :, None]
-        product = product.reshape(matched.shape[1], -1)
-        direct_seen = np.broadcast_to((direct * seen[..., -1].T)[:, None], (len(noise), grid.tx, len(delays)))
-        direct_matched = np.einsum("swup,sup->sw", gram, direct_seen).ravel()
-        on_modes = modes.sum(axis=0)
-        right = np.stack([matched, np.outer(on_modes, direct_matched)], axis=-1)
-        solved = np.linalg.solve(np.eye(len(product)) + mode_powers.clip(0)[:, None, None] * product, right)
-
-        # The line of sight is one unknown, shared by all links.
-        evidence, precision = np.einsum("r,w,rwk->k", on_modes, direct_seen.ravel().conj(), solved)
-        amplitude = evidence / (1 + precision.real)
-        weights = (solved[..., 0] - amplitude * solved[..., 1]).reshape(grid.rx, *direct_seen.shape)
-        weights = np.einsum("am,tu,msup->atps", modes * mode_powers.clip(0), across_tx, weights, optimize=grid.tx > 1)
-        gains = np.einsum("pls,atps->atpl", labelled[:, :-1] @ back, weights) + amplitude * np.outer(
-            direct, labelled[:, -1]
+        coefficients = (modes @ (solved[..., 0] - amplitude * solved[..., 1])).reshape(grid.rx, grid.tx, -1)
+        gains = (
+            (across_tx @ coefficients).reshape(grid.rx, grid.tx, len(delays), -1) @ series_at_symbols * fading[:, None]
         )
+        gains += amplitude * np.outer(direct, phasors(turning * numerology.symbol_middles))
         if grid.label == "drop_precursors":
             gains[:, :, delays < -numerology.normal_prefix / 2] = 0
         return ramps.T @ gains

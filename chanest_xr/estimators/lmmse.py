@@ -9,7 +9,7 @@ import scipy.fft
 from chanest_xr.arrays import ComplexArray, FloatArray
 from chanest_xr.errors import EstimatorError
 from chanest_xr.estimators.protocol import Grid, Observation
-from chanest_xr.estimators.windows import pilots_by_position
+from chanest_xr.estimators.windows import average_adjacent
 
 Batches = Iterable[tuple[Observation, ComplexArray]]
 _NOISE_RATIOS = np.logspace(-6, 3, 73)
@@ -70,7 +70,7 @@ class _FromPilots:
             self._frequency.append(modes[kind])
 
     def __call__(self, observation: Observation) -> ComplexArray:
-        raw = pilots_by_position(observation)
+        raw = average_adjacent(observation.pilots_by_symbol, self._grid.pilots.length)
         modes = np.stack(
             [self._time.analysis.T @ raw[:, :, port] @ f.analysis for port, f in enumerate(self._frequency)], 2
         )

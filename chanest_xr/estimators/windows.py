@@ -3,28 +3,20 @@
 import numpy as np
 
 from chanest_xr.arrays import ComplexArray, FloatArray
-from chanest_xr.estimators.protocol import Grid, Observation
+from chanest_xr.estimators.protocol import Grid
 
 
-def overlaps(grid: Grid, delays: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return the share of each DM-RS symbol's window that a path fills with that symbol, and the middle of that part.
+def window_shares(grid: Grid, delays: FloatArray) -> FloatArray:
+    """Return the share of a window that a path fills with the right symbol. Delays are on the receiver's clock."""
+    prefix = grid.numerology.prefix
+    late = int(grid.cp_fraction * prefix)
+    return (1 - np.maximum(np.maximum(delays - late, late - prefix - delays), 0) / grid.numerology.fft_size).clip(0)
 
-    Delays are in samples, on the receiver's clock. Both results are shaped (..., DM-RS symbol).
+
+def average_adjacent(raw: ComplexArray, length: int) -> ComplexArray:
+    """Return pilots, (..., DM-RS symbol, pilot), as (..., DM-RS position, pilot): adjacent symbols are averaged.
+
+    That removes the ports which differ only in their cover across time. What is left of a port's pilots is its own
+    channel, plus that of its partner (ports 2n and 2n + 1 are partners) with alternating sign.
     """
-    numerology, symbols = grid.numerology, grid.pilots.symbols
-    opens = numerology.window_starts(symbols, grid.cp_fraction)
-    start, end = (
-        np.clip(numerology.starts(symbols + side) + delays[..., None], opens, opens + numerology.fft_size)
-        for side in (0, 1)
-    )
-    return (end - start) / numerology.fft_size, (start + end) / 2
-
-
-def pilots_by_position(observation: Observation) -> ComplexArray:
-    """Return the raw pilots, (sample, rx, tx, DM-RS position, pilot), with adjacent DM-RS symbols averaged.
-
-    Averaging removes the ports that differ only in their cover across time. What is left of a port's pilots is its own
-    channel, plus that of its neighbour (ports 2n and 2n + 1 are neighbours) with alternating sign.
-    """
-    raw = observation.pilots_by_symbol
-    return raw.reshape(*raw.shape[:3], -1, observation.grid.pilots.length, raw.shape[-1]).mean(axis=-2)
+    return raw if length == 1 else (raw[..., 0::2, :] + raw[..., 1::2, :]) / 2

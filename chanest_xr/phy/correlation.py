@@ -19,7 +19,7 @@ def side_correlation(antennas: int, outermost: float) -> FloatArray:
     return outermost ** (np.subtract.outer(position, position) ** 2)
 
 
-def _square_root(matrix: FloatArray) -> FloatArray:
+def square_root(matrix: FloatArray) -> FloatArray:
     # Cholesky fails on eight highly correlated antennas. The symmetric root is also the same on every machine,
     # whichever signs the eigenvectors come with.
     values, vectors = np.linalg.eigh(matrix)
@@ -30,4 +30,4 @@ def _square_root(matrix: FloatArray) -> FloatArray:
 def link_mixing(level: str, tx: int, rx: int) -> FloatArray:
     """Return the matrix that gives independent links the level's correlation. Link t·rx + r joins t to r."""
     transmit, receive = LEVELS["low" if level == SINGLE_LINK else level]
-    return np.kron(_square_root(side_correlation(tx, transmit)), _square_root(side_correlation(rx, receive)))
+    return np.kron(square_root(side_correlation(tx, transmit)), square_root(side_correlation(rx, receive)))

@@ -11,6 +11,7 @@ import dask.array
 import numpy as np
 import xarray as xr
 from dask.optimization import cull
+from dask.task_spec import Task
 
 from chanest_xr.arrays import BoolArray, IntArray
 from chanest_xr.errors import DataError
@@ -83,6 +84,7 @@ class Stream:
         arrays = by_sample(dataset, [name for name in names if name not in small])
         self._prefixes = {name: (array.name, *[0] * (array.ndim - 1)) for name, array in arrays.items()}
         self._graph = {key: task for array in arrays.values() for key, task in dict(array.dask).items()}
+        _keep_samples_first(self._graph)
         sizes = next(iter(arrays.values())).chunks[-1] if arrays else [dataset.sizes["sample"]]
         keep = np.ones(dataset.sizes["sample"], bool) if keep is None else keep
         self.spans = [slice(int(start), int(stop)) for start, stop in pairwise(np.cumsum([0, *sizes]))]
@@ -116,3 +118,23 @@ def _scheduler(graph: dict[Any, Any]) -> Any:
     """Data that was persisted on a cluster has to come through its client."""
     future_type = getattr(sys.modules.get("distributed"), "Future", ())
     return next((task.client.get for task in graph.values() if isinstance(task, future_type)), dask.get)
+
+
+def _keep_samples_first(graph: dict[Any, Any]) -> None:
+    """Swap the step with which Dask joins the pieces of a selection for an equal one that keeps their byte order.
+
+    Dask's own transposes the bytes, which makes a selection five times as slow to read.
+    """
+    for key, task in graph.items():
+        if (
+            isinstance(task, Task)
+            and getattr(task.func, "__name__", "") == "concatenate_arrays"
+            and len(task.args) == 3
+        ):
+            graph[key] = Task(key, _join_selected, *task.args)
+
+
+def _join_selected(pieces: list[np.ndarray], sorter: tuple[int, IntArray], axis: int) -> np.ndarray:
+    reversed_axis, order = pieces[0].ndim - 1 - axis, np.argsort(sorter[1])
+    joined = np.concatenate([piece.T for piece in pieces], reversed_axis)
+    return (joined if np.array_equal(order, np.arange(len(order))) else joined.take(order, reversed_axis)).T
