@@ -1,7 +1,7 @@
 """Commands that train and compare estimators."""
 
-import json
 import sys
+import warnings
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -89,15 +89,16 @@ def benchmark(
     """Score estimators on the test split. It exits with 1 if one fails, after reporting the others."""
     from chanest_xr.analysis import benchmarking
     from chanest_xr.plugins import import_named
-    from chanest_xr.reporting.leaderboard import check_destination, leaderboard_rows, write_results
-    from chanest_xr.reporting.tables import link_tables
+    from chanest_xr.reporting.leaderboard import check_destination, to_json, write_results
+    from chanest_xr.reporting.tables import leaderboard_rows, link_tables
 
     for output in outputs:
         check_destination(output)
     for module in modules:
         import_named(module)
     # Whatever an estimator prints must not end up in the JSON.
-    with progress_bar("Test samples") as progress, redirect_stdout(sys.stderr):
+    with progress_bar("Test samples") as progress, redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.simplefilter("ignore", benchmarking.EstimatorWarning)
         results = benchmarking.benchmark(
             data,
             estimators or None,
@@ -109,7 +110,7 @@ def benchmark(
     for output in outputs:
         write_results(results, output)
     if as_json:
-        click.echo(json.dumps(results.records(), indent=2))
+        click.echo(to_json(results))
     else:
         click.echo(results.caption)
         print_table(leaderboard_rows(results), align_numbers=True)

@@ -3,9 +3,9 @@
 import json
 import os
 import sys
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
@@ -62,7 +62,7 @@ def read_description(folder: Location) -> dict[str, Any] | None:
             raise EstimatorError(
                 f"{folder} has checkpoint format {version}, but this chanest_xr reads {CHECKPOINT_FORMAT}. Upgrade it."
             )
-        _grid(description["grid"]), description["model"], description["settings"]["normalize"]
+        _grid(description["grid"]), description["model"], description["data"], description["settings"]["normalize"]
     except (ValueError, KeyError, TypeError, AttributeError):
         raise EstimatorError(f"{folder / DESCRIPTION} is damaged, or is not a chanest_xr checkpoint.") from None
     return dict(description)
@@ -112,8 +112,13 @@ def _known_model(name: str, folder: Location) -> Any:
     )
 
 
-def load_checkpoint(folder: str | os.PathLike[str], model: Any = None) -> NetworkEstimator:
-    """Return the estimator of a run's best weights. `model` is the network to fill, if it is your own."""
+def load_checkpoint(
+    folder: str | os.PathLike[str], model: Any = None, *, antennas: tuple[int, int] | None = None
+) -> NetworkEstimator:
+    """Return the estimator of a run's best weights. `model` is the network to fill, if it is your own.
+
+    `antennas`, as (rx, tx), moves a network that takes each link alone to data with other antenna counts.
+    """
     location = Location.of(folder)
     description, weights, seeds = (
         read_description(location),
@@ -125,7 +130,10 @@ def load_checkpoint(folder: str | os.PathLike[str], model: Any = None) -> Networ
     if weights is None:
         raise EstimatorError(f"{location} has no weights yet. Run the same `chanest train` again.")
     grid = _grid(description["grid"])
+    if antennas:
+        grid = replace(grid, rx=antennas[0], tx=antennas[1], dmrs=grid.dmrs and replace(grid.dmrs, ports=antennas[1]))
     network = build(_known_model(description["model"], location) if model is None else model, grid)
     load_weights(network, weights)
     name = str(location).rsplit("/", 1)[-1]
-    return NetworkEstimator(name, network, grid, description["settings"]["normalize"], np.array(seeds["seed"].numpy()))
+    normalize = description["settings"]["normalize"]
+    return NetworkEstimator(name, network, grid, normalize, seeds["seed"].numpy().copy(), description["data"])

@@ -53,8 +53,10 @@ def build(model: Any, grid: Grid) -> nn.Module:
 class NetworkEstimator:
     """A trained network. It knows the samples that it was trained and validated on, so no benchmark tests on them."""
 
-    def __init__(self, name: str, model: nn.Module, grid: Grid, normalize: bool, training_seeds: IntArray) -> None:
-        self.name, self.fitted_grid, self.training_seeds = name, grid, training_seeds
+    def __init__(
+        self, name: str, model: nn.Module, grid: Grid, normalize: bool, seeds: IntArray, trained_on: dict[str, Any]
+    ) -> None:
+        self.name, self.fitted_grid, self.training_seeds, self.trained_on = name, grid, seeds, trained_on
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.reads_pilots = reads(model) == "h_pilot"
         self.device, self._normalize = pick_device(), normalize

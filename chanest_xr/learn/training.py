@@ -1,6 +1,5 @@
 """Trains a network with Adam, keeps the weights that validate best, and resumes from the last whole epoch."""
 
-import hashlib
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import xarray as xr
 from filelock import FileLock, Timeout
 from torch import nn
 
@@ -24,7 +22,7 @@ from chanest_xr.learn.objectives import OBJECTIVES, random_crop, reads
 from chanest_xr.store.location import PARTIAL_SUFFIX, Location
 from chanest_xr.store.observations import grid_of
 from chanest_xr.store.schema import require
-from chanest_xr.store.selection import in_split
+from chanest_xr.store.selection import describe, in_split
 from chanest_xr.version import __version__
 
 _LOCK = ".lock"
@@ -85,15 +83,13 @@ def train(
         "crop": crop,
         "seed": seed,
     }
-    seeds = _seen_seeds(dataset)
+    # Validation picks the weights, so its samples count as seen.
+    seen = in_split(dataset, "train") | in_split(dataset, "validation")
     description = {
         "model": model if isinstance(model, str) and ":" not in model else _class_name(network),
         "grid": asdict(grid),
         "settings": settings,
-        "data": {
-            "fingerprint": dataset.attrs.get("fingerprint"),
-            "samples": hashlib.sha256(seeds.tobytes()).hexdigest(),
-        },
+        "data": describe(dataset, seen),
     }
     optimizer = torch.optim.Adam(network.to(target).parameters(), learning_rate)
 
@@ -105,7 +101,9 @@ def train(
 
     folder = Location.of(output)
     with _claimed(folder, description):
-        checkpoints.write_tensors(folder, checkpoints.SEEDS, {"seed": torch.from_numpy(seeds)})
+        checkpoints.write_tensors(
+            folder, checkpoints.SEEDS, {"seed": torch.from_numpy(dataset["seed"].to_numpy()[seen])}
+        )
         state = checkpoints.read_tensors(folder, checkpoints.RESUME_STATE)
         history = checkpoints.restore(state, network, optimizer) if state else []
         for epoch in range(len(history), epochs):
@@ -141,11 +139,6 @@ def _check_settings(mode: str, epochs: int, learning_rate: float, crop: int | No
 
 def _class_name(network: nn.Module) -> str:
     return f"{type(network).__module__}:{type(network).__qualname__}"
-
-
-def _seen_seeds(dataset: xr.Dataset) -> np.ndarray:
-    """Validation picks the weights, so its samples count as seen."""
-    return np.concatenate([dataset["seed"].to_numpy()[in_split(dataset, split)] for split in ("train", "validation")])
 
 
 def _mean(losses: list[tuple[float, int]]) -> float:

@@ -37,7 +37,7 @@ class Observer:
         require(dataset, ["h_input", *side_info], purpose)
         self.grid, self._side_info, recipe = grid_of(dataset), side_info, recipe_of(dataset)
         told_profiles = recipe.scenario.delay_profiles() if recipe and "profile" in side_info else {}
-        self._profiles = copy.deepcopy(told_profiles)
+        self._profiles, self._shown_grid = copy.deepcopy((told_profiles, self.grid))
         self.names = ["h_input", *side_info]
         self.names += ["h_pilot"] if self.grid.dmrs else []
         self.names += ["y_received"] if needs_received and "y_received" in dataset else []
@@ -49,7 +49,7 @@ class Observer:
         if self._received_rows is not None:
             received = unpack(block["y_received"])[:, self._received_rows].swapaxes(2, 3)
         return Observation(
-            self.grid,
+            self._shown_grid,
             unpack_links(block["h_input"], tx, rx),
             unpack_links(block["h_pilot"], tx, rx) if "h_pilot" in self.names else None,
             received,

@@ -1,5 +1,6 @@
 """Choosing samples by their conditions, from Python or from a line of text."""
 
+import hashlib
 import operator
 import re
 from collections.abc import Mapping, Sequence
@@ -99,3 +100,23 @@ def in_split(dataset: xr.Dataset, split: str) -> BoolArray:
     if not keep.any():
         raise DataError(f"The dataset or selection has no samples in its {split} split.")
     return keep
+
+
+def describe(dataset: xr.Dataset, keep: BoolArray, text: str | None = None) -> dict[str, Any]:
+    """Record a selection, however it was made: which samples, and the conditions that they span."""
+    columns = {
+        name: dataset[name].to_numpy()[keep]
+        for name in ("seed", "split", "profile", "snr", "delay_spread", "doppler")
+        if name in dataset
+    }
+    seeds = np.sort(columns.pop("seed", np.zeros(0))).astype("<i8")
+    return {
+        "dataset": dataset.attrs.get("name"),
+        "fingerprint": dataset.attrs.get("fingerprint"),
+        "where": text,
+        "samples": int(keep.sum()),
+        "seeds_sha256": hashlib.sha256(seeds.tobytes()).hexdigest(),
+    } | {
+        name: np.quantile(values, [0, 1]).tolist() if values.dtype.kind in "fi" else sorted(set(values))
+        for name, values in columns.items()
+    }

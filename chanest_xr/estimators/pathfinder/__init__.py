@@ -5,6 +5,7 @@
 `leakage` then reads how fast the paths change from the interference, and the posterior is taken again.
 """
 
+import copy
 from functools import lru_cache
 
 import numpy as np
@@ -26,7 +27,8 @@ class _Stages:
     """All that is the same for every sample on one grid."""
 
     def __init__(self, grid: Grid) -> None:
-        comb = self._comb = Comb(grid)
+        # The stages outlive this call, so they must not share arrays with a grid that its owner could change.
+        comb = self._comb = Comb(copy.deepcopy(grid))
         self._pursuit, self._templates, self._leakage = Pursuit(comb), Templates(comb), Leakage(comb)
         self._first, self._second = Posterior(comb), Posterior(comb, self._leakage.slope_gain)
 

@@ -1,0 +1,32 @@
+"""The figures of the ChanEst paper (Okoyeigbo et al., Telecom 7(3):65, 2026), for showing beside ours."""
+
+import pandas as pd
+import xarray as xr
+
+from chanest_xr.analysis.coverage import STATISTICS
+from chanest_xr.recipe import Recipe
+from chanest_xr.store.schema import recipe_of
+
+TABLE_2 = pd.DataFrame.from_dict(
+    {
+        "snr": [10.00, 11.55, -10.00, -8.00, 10.00, 28.00, 30.00],
+        "delay_spread": [1005.00, 574.49, 10.07, 109.41, 1004.98, 1900.48, 1999.84],
+        "doppler": [2502.50, 1442.00, 5.36, 254.68, 2502.51, 4750.24, 4999.63],
+        "speed": [107.18, 61.76, 0.23, 10.91, 107.18, 203.44, 214.12],
+        "correlation": [0.75, 0.21, 0.00, 0.34, 0.80, 0.98, 1.00],
+        "nmse": [0.76, 2.20, 0.00, 0.05, 0.38, 2.18, 82.87],
+        "nmse_db": [-4.60, 5.29, -37.83, -13.37, -4.25, 3.39, 19.18],
+    },
+    orient="index",
+    columns=list(STATISTICS),
+)
+PREDICTABILITY = {"r2": 0.85, "rmse_db": 2.08, "mae_db": 1.55}
+
+
+def has_paper_conditions(dataset: xr.Dataset) -> bool:
+    """Say whether this is a whole dataset on the paper's grid and ranges, whatever its seed, size and receiver."""
+    recipe, paper = recipe_of(dataset), Recipe()
+    if recipe is None or dataset.sizes["sample"] != recipe.samples:
+        return False
+    same = all(getattr(recipe, key) == getattr(paper, key) for key in ("carrier", "dmrs", "scenario", "payload"))
+    return same and recipe.antennas.tx == recipe.antennas.rx == 1

@@ -1,0 +1,1 @@
+"""Figures, tables and pages, made from the results of `chanest_xr.analysis`."""
