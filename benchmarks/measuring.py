@@ -20,4 +20,4 @@ def hardware():
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     model = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())
     kernels = {library["architecture"] for library in threadpool_info() if "architecture" in library}
-    return f"{model}, {os.cpu_count()} cores, BLAS kernels: {', '.join(sorted(kernels))}, Python {platform.python_version()}"
+    return f"{model}, {os.cpu_count()} cores, BLAS kernels: {', '.join(sorted(kernels))}"

@@ -9,27 +9,36 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
-_limits: list[Any] = []
+_counts_before: list[int] = []
 _running = 0
 
 
 @cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
+def _libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_threads(library: Any, count: int) -> None:
+    # Recent threadpoolctl silently ignores every thread but the first that sets OpenBLAS's limit. Tasks come on any
+    # thread, and `_lock` already keeps them in order, so this goes to the setter behind that rule.
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """The limit belongs to the whole process, so the first task to start sets it and the last to end lifts it."""
+    """The limit may belong to the whole process, so only the last task to end lifts it."""
     global _running
     with _lock:
         if not _running:
-            _limits.append(_controller().limit(limits=1, user_api="blas"))
+            _counts_before[:] = [library.get_num_threads() for library in _libraries()]
         _running += 1
+        for library in _libraries():
+            _set_threads(library, 1)
     try:
         yield
     finally:
         with _lock:
             _running -= 1
             if not _running:
-                _limits.pop().restore_original_limits()
+                for library, count in zip(_libraries(), _counts_before, strict=True):
+                    _set_threads(library, count)

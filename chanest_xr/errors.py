@@ -13,6 +13,17 @@ class StoreError(ChanestError):
     """A store is missing, unfinished, damaged, unreachable or not ours to change."""
 
 
+class DamagedStore(StoreError):
+    """`problems` says what is wrong with each damaged object."""
+
+    def __init__(self, store: str, problems: dict[str, str]) -> None:
+        super().__init__(store, problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{self.args[0]} is damaged:", *(f"{key} {what}" for key, what in self.problems.items())])
+
+
 class DataError(ChanestError, ValueError):
     """A Dataset or selection does not hold what the operation needs."""
 

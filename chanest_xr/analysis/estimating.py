@@ -3,7 +3,7 @@
 import copy
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from dask.utils import SerializableLock
 
 from chanest_xr.analysis.lookup import find_estimator
 from chanest_xr.arrays import BoolArray, ComplexArray, IntArray
+from chanest_xr.blas import single_threaded_blas
 from chanest_xr.errors import DataError, EstimatorError, NotApplicable, StoreError
 from chanest_xr.estimators.protocol import CONDITIONS, Grid, Observation
 from chanest_xr.generation.opening import Data, open_dataset
@@ -62,6 +63,10 @@ class Prepared:
         count = getattr(self.estimator, "parameters", None)
         return int(count) if isinstance(count, int | np.integer) else None
 
+    def _turn(self) -> AbstractContextManager[Any]:
+        """An estimator either runs alone, or beside its other calls with one BLAS thread each."""
+        return self._lock or single_threaded_blas()
+
     @contextmanager
     def _blamed(self, doing: str) -> Iterator[None]:
         try:
@@ -95,7 +100,7 @@ class Prepared:
     def fit(self, dataset: xr.Dataset, keep: BoolArray) -> None:
         require(dataset, ["h_true"], f"fitting {self.name} (its labels)")
         observer = self.observer(dataset)
-        with self._blamed("in fit"):
+        with self._blamed("in fit"), self._turn():
             self.estimator.fit(_TrainingBatches(observer, Stream(dataset, [*observer.names, "h_true"], keep)))
         self.fitted_grid, self.trained_on = observer.grid, describe(dataset, keep)
         if "seed" in dataset:
@@ -103,7 +108,7 @@ class Prepared:
 
     def __call__(self, observation: Observation) -> ComplexArray:
         expected = (len(observation), *observation.grid.shape)
-        with self._blamed("on a batch"), self._lock or nullcontext():
+        with self._blamed("on a batch"), self._turn():
             result = np.asarray(self.estimator(observation))
             if result.shape != expected:
                 raise EstimatorError(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from chanest_xr.analysis.conditions import CONDITIONS
 
@@ -57,8 +58,12 @@ def predictability(samples: pd.DataFrame, seed: int = 0) -> Predictability:
     }
     metrics = {"r2": r2_score, "rmse_db": root_mean_squared_error, "mae_db": mean_absolute_error}
     held_out, importance, some = pd.DataFrame({"true": y_held}), {}, slice(_MOST_SAMPLES_PERMUTED)
-    for name, model in models.items():
-        held_out[name] = model.fit(x, y).predict(x_held)
-        importance[name] = permutation_importance(model, x_held[some], y_held[some], random_state=seed).importances_mean
+    # The work is small, and on a busy machine OpenMP's threads spend ten times as long waiting for each other.
+    with threadpool_limits(1, user_api="openmp"):
+        for name, model in models.items():
+            held_out[name] = model.fit(x, y).predict(x_held)
+            importance[name] = permutation_importance(
+                model, x_held[some], y_held[some], random_state=seed
+            ).importances_mean
     scores = {key: {name: metric(y_held, held_out[name]) for name in models} for key, metric in metrics.items()}
     return Predictability(pd.DataFrame(scores), pd.DataFrame(importance, index=list(FEATURES)), held_out)

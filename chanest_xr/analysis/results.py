@@ -20,7 +20,7 @@ from chanest_xr.metrics import decibels
 RESULTS_FORMAT = 1
 INPUT, TRUE_CHANNEL = "(input)", "(true channel)"
 _RESAMPLES = 2000
-_METRICS = {
+_METRICS: dict[str, tuple[str, Any]] = {
     "nmse_db": ("nmse", decibels),
     "mse": ("mse", np.asarray),
     "ber": ("ber", np.asarray),
@@ -57,14 +57,15 @@ class Results:
     def caption(self) -> str:
         def side(role: str, selection: dict[str, Any]) -> str:
             narrowed = f" where {selection['where']}" if selection["where"] else ""
-            return f"{selection['samples']:,} {role} samples of {selection['dataset']} ({selection['fingerprint']}){narrowed}"
+            origin = f"{selection['dataset']} ({selection['fingerprint']})"
+            return f"{selection['samples']:,} {role} samples of {origin}{narrowed}"
 
         fitted = f"; fitted on {side('training', self.selections['train'])}" if "train" in self.selections else ""
         level = float(decibels(self.per_sample["input_nmse"].to_numpy().mean()))
         return f"{side('test', self.selections['test'])}{fitted}. The input's NMSE is {level:.2f} dB (dB of the mean)."
 
     def _gain_intervals(self) -> np.ndarray:
-        """Return 95% intervals, (2, estimator). Input and estimators are resampled together: the pairing narrows them."""
+        """Return 95% intervals, (2, estimator). Input and estimators are resampled together, in pairs."""
         scores = np.vstack([self.per_sample["input_nmse"], self.per_sample["nmse"]])
         count, random = scores.shape[1], np.random.default_rng(0)
         if count < 2:

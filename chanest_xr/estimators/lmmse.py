@@ -87,7 +87,7 @@ class _FromPilots:
 
 
 class _FromInput:
-    """Without raw pilots: for each delay and each class of noisiness, a matrix from the input's symbols to the label's."""
+    """Without raw pilots: for each delay and class of noisiness, a matrix from the input's symbols to the label's."""
 
     _EDGES = np.array([0.005, 0.02, 0.05, 0.1, 0.15, 0.2, 0.27, 0.35])
 

@@ -55,7 +55,7 @@ def active_client() -> "Client | None":
 
 @contextmanager
 def cluster(address: str | None) -> Iterator["Client | None"]:
-    """Yield a client of the scheduler at `address`, or else the active client, if any. Its workers match our version."""
+    """Yield a client of the scheduler at `address`, or else the active one, if any. Its workers match our version."""
     if address is None:
         if client := active_client():
             _check_workers(client)

@@ -30,7 +30,7 @@ def _grid(described: dict[str, Any]) -> Grid:
     dmrs = described["dmrs"] and Pilots(
         **described["dmrs"] | {"numerology": Numerology(**described["dmrs"]["numerology"])}
     )
-    return Grid(**described | {"dmrs": dmrs})
+    return replace(Grid(**described), dmrs=dmrs)
 
 
 def write_tensors(folder: Location, name: str, tensors: dict[str, Tensor]) -> None:

@@ -30,9 +30,8 @@ def _curves(axes: Axes, table: xr.DataArray) -> None:
     categorical, values = "centre" not in table.coords, table.to_numpy() * (100 if table.name == "evm" else 1)
     x = np.arange(table.shape[1]) if categorical else table["centre"].to_numpy()
     for name, row, style in zip(names, values, line_styles(len(names)), strict=True):
-        axes.plot(
-            x, row, **_REFERENCES.get(name, style) | ({"linestyle": "none", "markersize": 6} if categorical else {})
-        )
+        unjoined: dict[str, Any] = {"linestyle": "none", "markersize": 6} if categorical else {}
+        axes.plot(x, row, **_REFERENCES.get(name, style) | unjoined)
     if categorical:
         name_ticks(axes, table[condition].to_numpy().tolist())
     if table.name in ("mse", "ber") and (values > 0).any():
@@ -67,7 +66,8 @@ def predictions(results: Results, estimator: str | None = None) -> Figure:
     scores, rows = results.per_sample.sel(estimator=estimator or names[0]), []
     for index in range(scores.sizes["example"]):
         one = scores.isel(sample=index, example=index)
-        title = f"Sample {one['sample'].item()}: NMSE {decibels(one['nmse'].item()):.1f} dB, against the input's {decibels(one['input_nmse'].item()):.1f} dB"
+        after, before = (decibels(one[name].item()) for name in ("nmse", "input_nmse"))
+        title = f"Sample {one['sample'].item()}: NMSE {after:.1f} dB, against the input's {before:.1f} dB"
         rows.append(
             (
                 title,

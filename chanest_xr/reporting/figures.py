@@ -87,7 +87,7 @@ def quality_distributions(data: Analysis | Data) -> Figure:
         panel.hist(
             values[np.isfinite(values)],
             50,
-            (0, 1) if name == "correlation" else None,
+            range=(0, 1) if name == "correlation" else None,
             color=BLUE,
             edgecolor="white",
             linewidth=0.4,
@@ -151,7 +151,8 @@ def best_and_worst(data: Analysis | Data) -> Figure:
     for which, (position, (h_input, h_true)) in analysis.scan.extremes.items():
         row = analysis.samples.iloc[position]
         conditions = ", ".join(f"{FIELDS[name].long_name} {row[name]:.0f} {FIELDS[name].units}" for name in CONDITIONS)
-        title = f"{which.title()}: sample {row.get('sample', position)}, NMSE {row['nmse_db']:.1f} dB ({row['profile']}, {conditions})"
+        sample = f"sample {row.get('sample', position)}, NMSE {row['nmse_db']:.1f} dB"
+        title = f"{which.title()}: {sample} ({row['profile']}, {conditions})"
         rows.append((title, [("Input", h_input), ("Label", h_true)]))
     return magnitude_panels(rows)
 

@@ -6,14 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from chanest_xr.analysis.conditions import axis_label
 from chanest_xr.analysis.overview import Analysis, analyze
 from chanest_xr.analysis.paper import has_paper_conditions
 from chanest_xr.errors import ChanestError
 from chanest_xr.generation.opening import Data
 from chanest_xr.reporting import figures, tables
 from chanest_xr.reporting.page import Page, check_folder
-from chanest_xr.store.schema import recipe_of
+from chanest_xr.store.schema import FIELDS, recipe_of
 from chanest_xr.store.summary import summarize
 
 FIGURES = {
@@ -64,7 +63,7 @@ def _page(analysis: Analysis) -> Page:
     page.add("heading", "Quality of the input")
     draw("quality_distributions", "nmse_by_condition")
     for name, table in analysis.sensitivity.items():
-        page.table(tables.sensitivity_rows(table), f"NMSE by {axis_label(name)}", folded=True)
+        page.table(tables.sensitivity_rows(table), f"NMSE by {FIELDS[name].long_name}", folded=True)
     page.add("heading", "Predictability")
     page.table(tables.predictability_rows(analysis))
     draw(*["predicted_nmse"] * (analysis.predictability is not None))

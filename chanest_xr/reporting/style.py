@@ -57,7 +57,7 @@ def magnitude_panels(rows: Sequence[tuple[str, Sequence[tuple[str, FloatArray]]]
     """Draw titled rows. Each shows two named magnitudes, (symbol, subcarrier), as heat maps and as surfaces."""
     figure = Figure(figsize=(13, 3.3 * len(rows)), layout="constrained")
     for part, (title, grids) in zip(figure.subfigures(len(rows), squeeze=False).flat, rows, strict=True):
-        part.suptitle(literal(title), fontsize=11)
+        part.suptitle(literal(title).replace(" -", " −"), fontsize=11)
         top = max(float(np.max(values)) for _, values in grids) or 1.0
         flat, solid = part.subfigures(1, 2)
         maps = flat.subplots(1, 2, sharey=True)

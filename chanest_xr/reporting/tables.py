@@ -11,6 +11,7 @@ from chanest_xr.analysis import paper
 from chanest_xr.analysis.conditions import CONDITIONS, axis_label
 from chanest_xr.analysis.overview import Analysis
 from chanest_xr.analysis.results import Results
+from chanest_xr.store.schema import FIELDS
 
 Rows = list[list[str]]
 MISSING = "–"
@@ -41,7 +42,8 @@ def coverage_facts(analysis: Analysis) -> dict[str, str]:
     }
     if (density := analysis.pilot_density) is not None:
         facts["Pilots"] = (
-            f"{density['pilots_per_port']:.0f} a port, {density['share_per_port']:.2%} of the grid; all ports use {density['share_of_all_ports']:.2%}"
+            f"{density['pilots_per_port']:.0f} a port, {density['share_per_port']:.2%} of the grid; "
+            f"all ports use {density['share_of_all_ports']:.2%}"
         )
     joint, corner = analysis.joint_coverage, analysis.hardest_corner
     facts["Joint coverage"] = (
@@ -78,7 +80,15 @@ def sensitivity_rows(table: pd.DataFrame) -> Rows:
 def predictability_rows(analysis: Analysis) -> Rows:
     if (found := analysis.predictability) is None:
         return [[f"Not computed. {analysis.notes['predictability']}"]]
-    rows = [["", "R²", "RMSE (dB)", "MAE (dB)", *(f"Importance: {name}" for name in found.importance.index)]]
+    rows = [
+        [
+            "",
+            "R²",
+            "RMSE (dB)",
+            "MAE (dB)",
+            *(f"Importance of {FIELDS[name].long_name}" for name in found.importance.index),
+        ]
+    ]
     for key, label in (("ensemble", "Boosted trees"), ("tree", "Single tree")):
         rows.append(_row(label, [*found.scores.loc[key], *found.importance[key]], ".3f"))
     if paper.has_paper_conditions(analysis.dataset):

@@ -110,7 +110,7 @@ class EmptySlot:
         gains : (sample, path, tx, rx, DM-RS symbol, node)
             At the nodes of each window.
         """
-        samples, _, _, rx, windows, orders = gains.shape
+        samples, _, _, rx, windows, _ = gains.shape
         size = self._numerology.fft_size
         own_ramps = [ramps.at(group.subcarriers) for group in self._groups]
         used_ramps = ramps.at(self.used) if len(own_ramps) > 1 else own_ramps[0]

@@ -18,9 +18,9 @@ from zarr.storage import MemoryStore, WrapperStore
 from chanest_xr.arrays import FloatArray
 from chanest_xr.errors import StoreError
 from chanest_xr.store.chunks import CHECKSUM_BYTES, chunk_bytes, chunk_key, damage, damaged_chunk
+from chanest_xr.store.inventory import array_metadata, chunk_damage, chunk_shape, has_our_layout
 from chanest_xr.store.location import Location
-from chanest_xr.store.metadata import tensor_codecs
-from chanest_xr.store.ownership import ROOT_KEY, Owner, check_format, read_owner
+from chanest_xr.store.ownership import ROOT_KEY, Owner, read_owner
 from chanest_xr.store.ranges import with_range_indexes
 from chanest_xr.store.schema import TENSORS
 
@@ -49,13 +49,7 @@ class _StrictStore(WrapperStore[MemoryStore]):
         if byte_range is not None:
             raise StoreError(f"{self._location} is sharded, which chanest_xr does not read. Save it without shards.")
         data = await asyncio.to_thread(self._location.read, key)
-        array = self._arrays[name]
-        if array["codecs"][-1]["name"] == "crc32c":
-            problem = damage(data)
-        else:
-            # A selection saved by xarray has no checksums, and omits chunks that hold only the fill value.
-            problem = "is missing" if data is None and array["fill_value"] == "NaN" else None
-        if problem:
+        if problem := chunk_damage(self._arrays[name], data):
             raise damaged_chunk(self._location, key, problem)
         return None if data is None else prototype.buffer.from_bytes(data)
 
@@ -82,59 +76,25 @@ class _TensorReader:
         return values[: self.samples - block_id[-1] * length].T
 
 
-def _not_openable(location: Location, owner: Owner | None) -> StoreError:
-    if owner is None:
-        return StoreError(f"There is no chanest_xr store at {location}. `chanest list` shows the pipelines' names.")
-    command = {"generated": "generate", "imported": "import --overwrite", "release": "publish"}[owner.kind]
-    return StoreError(
-        f"{location} is unfinished. If nothing is writing it now, finish it by running the same "
-        f"`chanest {command}` command again."
-    )
-
-
-def _array_metadata(location: Location, root: bytes) -> dict[str, Any]:
-    """Return each array's Zarr metadata, by name."""
-    try:
-        group = json.loads(root)
-        if "format_version" not in group.get("attributes", {}):
-            raise StoreError(f"{location} is a Zarr store, but not one of chanest_xr: it has no format_version.")
-        check_format(group["attributes"]["format_version"], location)
-        if group.get("consolidated_metadata"):
-            return dict(group["consolidated_metadata"]["metadata"])
-        found = {name: location.read(f"{name}/{ROOT_KEY}") for name in location.names()}
-        return {name: json.loads(text) for name, text in found.items() if text}
-    except (ValueError, KeyError, AttributeError):
-        raise StoreError(f"{location / ROOT_KEY} is damaged. Restore it from a copy.") from None
-
-
 def open_store(location: Location) -> xr.Dataset:
     """Return a store's Dataset, with its coordinates loaded and its tensors lazy."""
     owner, root = read_owner(location), location.read(ROOT_KEY)
-    if root is None:
-        raise _not_openable(location, owner)
-    arrays = _array_metadata(location, root)
-    dataset = xr.open_zarr(
-        _StrictStore(location, root, arrays),
-        zarr_format=3,
-        consolidated=None if b'"consolidated_metadata": {' in root else False,
-    )
+    arrays = array_metadata(location, owner, root)
+    try:
+        dataset = xr.open_zarr(_StrictStore(location, root or b"", arrays), zarr_format=3, consolidated=False)
+    except (ValueError, KeyError, TypeError) as error:
+        raise StoreError(f"{location / ROOT_KEY} is damaged ({error}). Restore it from a copy.") from None
 
     for name, variable in dataset.variables.items():
         variable.encoding = {}
         if name not in TENSORS and name not in dataset.xindexes:
             values = variable.compute(scheduler="synchronous").to_numpy()
             variable.data = values.astype(object) if values.dtype.kind in "TU" else values
-        elif name in TENSORS and _is_our_layout(array := arrays[str(name)]):
-            chunk_shape = tuple(array["chunk_grid"]["configuration"]["chunk_shape"])
-            reader = _TensorReader(location.patient(), owner, str(name), chunk_shape, variable.shape[-1])
+        elif name in TENSORS and has_our_layout(array := arrays[str(name)]):
+            reader = _TensorReader(location.patient(), owner, str(name), chunk_shape(array), variable.shape[-1])
             key = f"{name}-{tokenize(str(location), root, owner and owner.identity)}"
             variable.data = da.map_blocks(
                 reader, chunks=variable.chunks, meta=np.empty((0,) * variable.ndim, "f4"), name=key
             )
     dataset.encoding = {}
     return with_range_indexes(dataset)
-
-
-def _is_our_layout(array: dict[str, Any]) -> bool:
-    codecs = json.loads(json.dumps([codec.to_dict() for codec in tensor_codecs(len(array["shape"]))]))
-    return array["codecs"] == codecs and array["chunk_grid"]["configuration"]["chunk_shape"][:-1] == array["shape"][:-1]

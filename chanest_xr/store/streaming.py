@@ -17,14 +17,15 @@ from chanest_xr.arrays import BoolArray, IntArray
 from chanest_xr.errors import DataError
 from chanest_xr.store.schema import FIELDS, Layout
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 Block = dict[str, np.ndarray]
 
 
-def ahead(function: Callable[[T], U], items: Iterable[T], depth: int = 2) -> Iterator[U]:
-    """Map on two threads, in order, never more than `depth` results ahead of the consumer."""
+def ahead(function: Callable[[T], U], items: Iterable[T], depth: int = 2, threads: int = 2) -> Iterator[U]:
+    """Map on threads, in order, never more than `depth` results ahead of the consumer."""
     pending: deque[Future[U]] = deque()
-    with ThreadPoolExecutor(min(depth, 2)) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         try:
             for item in items:
                 pending.append(pool.submit(function, item))

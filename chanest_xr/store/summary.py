@@ -14,6 +14,7 @@ from chanest_xr.store.writer import readable_size
 def summarize(dataset: xr.Dataset) -> dict[str, str]:
     """Return labelled lines of text. The input's quality is left out where it would have to be simulated."""
     attrs, sizes = dataset.attrs, dataset.sizes
+    size = readable_size(sum(tensor.nbytes for tensor in dataset.values()))
     lines = {
         "name": f"{attrs.get('name', 'unnamed')} ({attrs.get('source', 'of unknown source')})",
         "fingerprint": str(attrs.get("fingerprint", "none")),
@@ -21,7 +22,7 @@ def summarize(dataset: xr.Dataset) -> dict[str, str]:
         "samples": f"{sizes.get('sample', 1):,}",
         "grid": " × ".join(f"{sizes.get(dim, 1)} {dim}s" for dim in ("subcarrier", "symbol", "channel")),
         "antennas": ", ".join(f"{len(np.unique(dataset[side]))} {side}" for side in ("tx", "rx") if side in dataset),
-        "tensors": f"{', '.join(map(str, dataset.data_vars))}: {readable_size(sum(v.nbytes for v in dataset.values()))}",
+        "tensors": f"{', '.join(map(str, dataset.data_vars))}: {size}",
     }
     if not sizes.get("sample"):
         return lines

@@ -104,7 +104,9 @@ class StoreWriter:
         )
 
     def abandon(self) -> None:
-        """Delete the store altogether, once it is no longer claimed."""
+        """Delete the store altogether, once it is no longer claimed, unless another run has taken it."""
+        if read_owner(self.location) != self.owner:
+            return
         self.erase()
         self.location.delete([OWNER_KEY, _LOCK_KEY])
         if (path := self.location.local_path) and not any(path.iterdir()):

@@ -11,7 +11,6 @@ from functools import lru_cache
 import numpy as np
 
 from chanest_xr.arrays import ComplexArray
-from chanest_xr.blas import single_threaded_blas
 from chanest_xr.estimators.pathfinder.comb import Comb
 from chanest_xr.estimators.pathfinder.leakage import Leakage
 from chanest_xr.estimators.pathfinder.posterior import Posterior
@@ -61,9 +60,8 @@ class Pathfinder:
         raw, stages = observation.pilots_by_symbol, _stages(observation.grid)
         rx, tx, subcarriers, symbols = observation.grid.shape
         estimates = np.empty((len(raw), rx, tx, symbols, subcarriers), np.complex64)
-        with single_threaded_blas():
-            for estimate, pilots in zip(estimates, raw.astype(complex), strict=True):
-                # Nothing is assumed of the scale. Silence gives silence, and NaN gives NaN.
-                rms = np.sqrt(np.mean(np.abs(pilots) ** 2))
-                estimate[:] = rms * stages.estimate(pilots / rms, self._templates) if 0 < rms < np.inf else rms
+        for estimate, pilots in zip(estimates, raw.astype(complex), strict=True):
+            # Nothing is assumed of the scale. Silence gives silence, and NaN gives NaN.
+            rms = np.sqrt(np.mean(np.abs(pilots) ** 2))
+            estimate[:] = rms * stages.estimate(pilots / rms, self._templates) if 0 < rms < np.inf else rms
         return estimates.swapaxes(-1, -2)

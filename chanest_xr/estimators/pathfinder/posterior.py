@@ -185,7 +185,7 @@ class Posterior:
             ranked += zip(weights.sum(axis=1), family.proposals, strict=True)
             for row in np.flatnonzero(weights.sum(axis=1) > WORTH_AVERAGING):
                 delays.append(family.delays[row])
-                gains.append(family.gains(row, weights[row]))
+                gains.append(family.gains(int(row), weights[row]))
                 total += weights[row].sum()
 
         # A gain is that of a unit signature, whose phase is counted from the centre of its group's comb.

@@ -1,0 +1,1 @@
+"""Data that leaves or enters: versioned releases, and the ChanEst authors' files."""

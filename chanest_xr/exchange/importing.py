@@ -1,0 +1,118 @@
+"""Makes a store from one of the authors' files, a chunk at a time."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from chanest_xr.errors import DataError
+from chanest_xr.exchange.authors_file import AuthorsFile
+from chanest_xr.exchange.matlab_layout import TENSORS, h5py
+from chanest_xr.metrics import nmse_and_correlation
+from chanest_xr.recipe import Recipe
+from chanest_xr.sim.splits import SPLITS, stratified_splits
+from chanest_xr.store.location import Location
+from chanest_xr.store.ownership import Owner
+from chanest_xr.store.reader import open_store
+from chanest_xr.store.schema import MEASURED, Layout, attributes, grid_coordinates
+from chanest_xr.store.writer import StoreWriter
+
+
+def _open(path: Path) -> h5py.File:
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        if error.errno:
+            cause = os.strerror(error.errno)
+        elif "truncated" in str(error):
+            cause = "it is truncated. Copy or download it again"
+        else:
+            cause = "it is not HDF5, or it is truncated. A .mat file must be saved with save(..., '-v7.3')"
+        raise DataError(f"Cannot import {path}: {cause}.") from None
+
+
+def _splits(logs: Mapping[str, np.ndarray]) -> np.ndarray:
+    default, profile = Recipe(), np.unique(logs["profile"], return_inverse=True)[1]
+    conditions = [logs["snr"], logs["doppler"], logs["delay_spread"]]
+    splits = stratified_splits(default.seed, [getattr(default.split, name) for name in SPLITS], profile, conditions)
+    # Samples with one seed count as overlapping, so they all go where the first of them went.
+    _, first, which = np.unique(logs["seed"], return_index=True, return_inverse=True)
+    return np.array(SPLITS, object)[splits[first[which]]]
+
+
+def _description(source: AuthorsFile, logs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Return what a recipe would otherwise say, as attributes that outlive a selection."""
+    attrs: dict[str, Any] = {name: getattr(source, name) for name in ("subcarriers", "symbols", "channels")}
+    attrs |= {f"{name}_range": [logs[name].min(), logs[name].max()] for name in ("snr", "delay_spread", "doppler")}
+    if source.meta.get("SCS_kHz") in (15, 30, 60, 120) and source.subcarriers % 12 == 0:
+        attrs |= {"subcarrier_spacing_khz": int(source.meta["SCS_kHz"]), "resource_blocks": source.subcarriers // 12}
+    if "CarrierFrequencyHz" in source.meta:
+        attrs["carrier_frequency_ghz"] = source.meta["CarrierFrequencyHz"] / 1e9
+    return attrs
+
+
+def _write(
+    source: AuthorsFile, logs: dict[str, np.ndarray], writer: StoreWriter, progress: Callable[[int, int], None] | None
+) -> None:
+    measured, chunks = np.zeros(source.samples, MEASURED), writer.new_chunks()
+    content = hashlib.sha256(logs["seed"].astype("<i8").tobytes())
+    for index, rows in enumerate(writer.layout.chunks):
+        block = source.read(rows)
+        for name, values in block.items():
+            chunks[name].values[: len(values)] = values
+            content.update(np.ascontiguousarray(values, "<f4").data)
+        with np.errstate(all="ignore"):
+            measured["nmse"][rows], measured["correlation"][rows] = nmse_and_correlation(
+                block["h_input"], block["h_true"]
+            )
+        writer.write_chunk(index, chunks, measured[rows])
+        if progress:
+            progress(rows.stop, source.samples)
+    coordinates = grid_coordinates(source.subcarriers, source.symbols, source.tx, source.rx) | logs
+    coordinates |= {
+        "sample": np.arange(source.samples),
+        "nmse": measured["nmse"],
+        "correlation": measured["correlation"],
+    }
+    writer.finish(
+        coordinates, attributes(writer.owner.name, content.hexdigest()[:16], "imported") | _description(source, logs)
+    )
+
+
+def import_file(
+    file: str | os.PathLike[str],
+    store: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> xr.Dataset:
+    """Make a store from a `.h5` or version 7.3 `.mat` file in the authors' layout. A failed import leaves no store."""
+    path, location = Path(file).expanduser(), Location.of(store, storage_options)
+    with _open(path) as opened:
+        try:
+            source = AuthorsFile(path, opened)
+            logs = source.logs()
+        except (OSError, KeyError, RuntimeError) as error:
+            raise DataError(f"Cannot import {path}: it is damaged ({error}).") from None
+        if "split" not in logs:
+            logs["split"] = _splits(logs)
+        layout = Layout(source.samples, dict.fromkeys(TENSORS, (source.subcarriers, source.symbols, source.channels)))
+        if overwrite and location.names():
+            for rows in layout.chunks:  # A damaged file must not cost the store that it was to replace.
+                source.read(rows)
+        writer, claimed = StoreWriter(location, Owner("imported", path.stem, uuid.uuid4().hex), layout), False
+        try:
+            with writer.claimed(overwrite):
+                claimed = True
+                _write(source, logs, writer, progress)
+        except BaseException:
+            if claimed:
+                writer.abandon()
+            raise
+    return open_store(location)
