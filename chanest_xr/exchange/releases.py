@@ -83,7 +83,7 @@ def _source(release: Release) -> dict[str, Any]:
     return {
         "description": f"{release.name} {release.version}: {samples:,} samples",
         # Intake takes the first driver that is installed. The second is intake-xarray's.
-        "driver": ["chanest", "zarr"],
+        "driver": ["chanest_xr.catalog.ChanestSource", "zarr"],
         "args": {
             "urlpath": f"{{{{ CATALOG_DIR.rstrip('/') }}}}/{release.name}/{release.version}.zarr",
             "consolidated": True,

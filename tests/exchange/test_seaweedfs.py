@@ -1,0 +1,119 @@
+"""The whole path against a real S3 server, which checks credentials and conditional writes."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import fsspec
+import intake
+import pytest
+import xarray as xr
+
+import chanest_xr as cx
+from tests.exchange.test_releases import race
+from tests.support import CHANEST, aws_environment, free_port, listens, small, start, wait_until
+
+IDENTITIES = [
+    {
+        "name": "test",
+        "credentials": [{"accessKey": "dummy", "secretKey": "dummydummy"}],
+        "actions": ["Admin", "Read", "Write", "List"],
+    },
+    {"name": "anonymous", "actions": ["Read:public"]},
+]
+
+
+@pytest.fixture(scope="module")
+def options():
+    if not (weed := os.environ.get("CHANEST_WEED")):
+        pytest.skip("CHANEST_WEED does not name SeaweedFS's `weed` program")
+    ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
+    settings = [f"-{name}.port={port}" for name, port in ports.items()] + [
+        f"-{name}.port.grpc={free_port()}" for name in ports
+    ]
+    # The folder's name is short because it holds sockets.
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "s3.json").write_text(json.dumps({"identities": IDENTITIES}))
+        settings += [
+            f"-dir={folder}",
+            f"-s3.config={folder}/s3.json",
+            f"-filer.localSocket={folder}/f.sock",
+            f"-s3.localSocket={folder}/s.sock",
+        ]
+        settings += [
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-master.telemetry=false",
+            "-master.peers=none",
+            "-s3",
+            "-s3.port.iceberg=0",
+        ]
+        server = start(
+            weed,
+            "server",
+            *settings,
+            "-master.volumeSizeLimitMB=256",
+            "-volume.max=64",
+            "-volume.preStopSeconds=0",
+            cwd=folder,
+        )
+        options = {"endpoint_url": f"http://127.0.0.1:{ports['s3']}", "key": "dummy", "secret": "dummydummy"}
+
+        def accepts_writes():
+            with suppress(OSError):
+                filesystem = fsspec.filesystem("s3", **options)
+                filesystem.makedirs("public", exist_ok=True)
+                return filesystem.pipe_file("public/ready", b"yes" * 1000)
+
+        try:
+            wait_until(lambda: listens(ports["s3"]) and accepts_writes())
+            yield options
+        finally:
+            server.kill()
+            server.wait()
+
+
+def test_generate_publish_open_verify(options):
+    def run(*arguments, **changed):
+        return subprocess.run(
+            [*CHANEST, *arguments], env=aws_environment(options | changed), capture_output=True, text=True
+        )
+
+    for command in (
+        ["generate", "chanest_tiny", "s3://public/work.zarr"],
+        ["publish", "s3://public/work.zarr", "s3://public/chanest", "--version", "1.0.0"],
+        ["verify", "s3://public/chanest/chanest_tiny/1.0.0.zarr", "--resimulate", "5"],
+    ):
+        assert (result := run(*command)).returncode == 0, result.stderr
+
+    expected, anonymous = cx.simulate("chanest_tiny").compute(), {"endpoint_url": options["endpoint_url"], "anon": True}
+    catalogs = [("s3://public", options), ("s3://public", anonymous), (f"{options['endpoint_url']}/public", None)]
+    for root, access in catalogs:
+        opened = intake.open_catalog(f"{root}/chanest/catalog.yaml", storage_options=access).chanest_tiny.to_dask()
+        xr.testing.assert_identical(opened.load(), expected)
+    code = (
+        "import sys; sys.modules['chanest_xr'] = None; import intake\n"
+        f"for root, access in {catalogs!r}:\n"
+        "    print(intake.open_catalog(root + '/chanest/catalog.yaml', storage_options=access).chanest_tiny.to_dask().h_true[0, 0, 0, 0].values)"
+    )
+    others = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert others.stdout.split() == [str(expected.h_true[0, 0, 0, 0].values)] * 3, others.stderr
+
+    refused = run(
+        "publish", "s3://public/work.zarr", "s3://public/chanest", "--version", "2.0.0", secret="not-the-secret"
+    )
+    assert refused.returncode == 1 and "check the credentials" in refused.stderr
+    assert "not-the-secret" not in refused.stderr and "Traceback" not in refused.stderr
+
+
+def test_racing_publishers(options, tmp_path):
+    (winner,) = race(tmp_path, "s3://public/race", options, [small(seed=seed) for seed in range(3)])
+    assert cx.verify("s3://public/race/small/1.0.0.zarr", resimulate=60, storage_options=options).resimulated == 60
+    assert (
+        cx.open_dataset("s3://public/race/small/1.0.0.zarr", storage_options=options).attrs["fingerprint"]
+        == winner.fingerprint
+    )

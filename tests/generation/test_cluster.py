@@ -1,0 +1,79 @@
+"""A real scheduler and worker processes, all on loopback."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import fsspec
+import pytest
+import xarray as xr
+from distributed import Client
+
+import chanest_xr as cx
+from tests.support import CHANEST, aws_environment, free_port, listens, recipe, small, start, wait_until
+
+
+@pytest.fixture
+def cluster(s3_options, tmp_path):
+    port, environment = free_port(), aws_environment(s3_options)
+    with ExitStack() as stack:
+
+        def launch(*arguments):
+            quiet = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+            process = start(sys.executable, "-m", "dask", *arguments, *quiet, env=environment, cwd=tmp_path)
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+            return process
+
+        launch("scheduler", f"--port={port}")
+        workers = [launch("worker", f"tcp://127.0.0.1:{port}", "--nthreads=1", "--no-nanny") for _ in range(2)]
+        wait_until(lambda: listens(port))
+        client = stack.enter_context(Client(f"tcp://127.0.0.1:{port}", set_as_default=False))
+        client.wait_for_workers(2, timeout=90)
+        yield client, workers
+
+
+def test_a_killed_worker_changes_nothing(cluster, bucket, s3_options):
+    (client, workers), filesystem = cluster, fsspec.filesystem("s3", use_listings_cache=False, **s3_options)
+    command = [
+        "generate",
+        "chanest_fr3",
+        f"{bucket}/s.zarr",
+        "--set=samples=2500",
+        "--scheduler",
+        client.scheduler.address,
+    ]
+    process = start(*CHANEST, *command, env=aws_environment(s3_options), stderr=subprocess.PIPE)
+    wait_until(lambda: filesystem.find(f"{bucket}/s.zarr/chanest/progress") or process.poll() is not None)
+    workers[0].kill()
+    assert not filesystem.exists(f"{bucket}/s.zarr/zarr.json")
+    errors = process.communicate(timeout=180)[1]
+    assert process.returncode == 0, errors
+    xr.testing.assert_identical(
+        cx.open_dataset(f"{bucket}/s.zarr", storage_options=s3_options).load(),
+        cx.simulate(recipe(samples=2500)).compute(),
+    )
+    filesystem.rm(bucket, recursive=True)
+
+
+def test_the_active_client_is_used_and_its_workers_are_checked(cluster, tmp_path, monkeypatch):
+    client, _ = cluster
+    monkeypatch.setattr("chanest_xr.generation.run._ChunkJob.__call__", None)  # The client must not simulate.
+    with client.as_current(), Client(client.scheduler.address) as active:
+        made = cx.generate(small(), tmp_path / "shared.zarr")
+        assert cx.analyze(made.persist()).failed_checks == []
+        sizes = active.run_on_scheduler(
+            lambda dask_scheduler: {g: p.nbytes_total for g, p in dask_scheduler.task_prefixes.items()}
+        )
+        assert "generate" in sizes and sizes["generate"] < 10_000
+
+    # Each process has its own memory file system, like a disk that only one machine sees.
+    with pytest.raises(cx.ChanestError, match="do not share that path"):
+        cx.generate(small(), "memory://unshared.zarr", scheduler=client.scheduler.address)
+    with pytest.raises(cx.ChanestError, match="unfinished"):
+        cx.open_dataset("memory://unshared.zarr")
+
+    client.run(lambda: setattr(__import__("chanest_xr"), "__version__", "0.0.1"))
+    with pytest.raises(cx.ChanestError, match=r"has chanest_xr 0\.0\.1"):
+        cx.generate(small(), tmp_path / "refused.zarr", scheduler=client.scheduler.address)
+    assert not (tmp_path / "refused.zarr").exists()

@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import chanest_xr as cx
+from tests.support import recipe
+
+
+def conditions(base="chanest_fr3", **overrides):
+    ds = cx.simulate(recipe(base, **overrides))
+    return pd.DataFrame(
+        {name: ds[name].to_numpy() for name in ds.coords if ds[name].dims == ("sample",) and not ds[name].chunks}
+    )
+
+
+def test_stratified_sampling_puts_one_sample_in_each_stratum():
+    table = conditions(samples=500)
+    for name, low, high in [("snr", -10, 30), ("delay_spread", 10, 2000), ("doppler", 5, 5000)]:
+        assert sorted(((table[name] - low) / (high - low) * 500).astype(int)) == list(range(500))
+    assert np.abs(table[["snr", "delay_spread", "doppler"]].corr().to_numpy() - np.eye(3)).max() < 0.15
+    assert table.seed.is_unique and table.seed.between(0, 2**53 - 1).all()
+
+
+def test_random_sampling_is_not_stratified():
+    snr = conditions(samples=500, scenario__sampling="random").snr
+    assert 280 < ((snr + 10) / 40 * 500).astype(int).nunique() < 350  # 500·(1 − 1/e) = 316
+
+
+def test_lists_are_balanced_and_numbers_fixed():
+    table = conditions("chanest_fr3_2x2", samples=300, scenario__snr_db=[0, 10, 20], scenario__delay_spread_ns=100)
+    assert table.snr.value_counts().to_dict() == {0: 100, 10: 100, 20: 100}
+    assert set(table.groupby(["profile", "mimo_correlation"]).size()) <= {19, 20, 21, 22}
+    assert set(table.profile.value_counts()) == {60} and set(table.delay_spread) == {100}
+
+
+def test_speed_drives_doppler():
+    table = conditions(samples=50, scenario__speed_mps={"min": 1, "max": 120})
+    np.testing.assert_allclose(table.doppler, table.speed * 23.34949, rtol=1e-6)
+    assert 115 < table.speed.max() <= 120
+
+
+def test_the_hardest_corner_is_oversampled():
+    table = conditions("chanest_fr3_extreme")
+    corner = (table.snr <= -2) & (table.delay_spread >= 1602) & (table.doppler >= 4001)
+    assert 5000 <= corner.sum() < 5080
+    assert 0.4 < corner[:500].mean() < 0.6 and corner[table.split == "test"].mean() == pytest.approx(0.504, abs=0.02)
+
+
+def test_splits_are_exact_and_stratified():
+    table = conditions()
+    assert table.split.value_counts().to_dict() == {"train": 8000, "validation": 1000, "test": 1000}
+    test = table[table.split == "test"]
+    assert test.profile.value_counts().between(199, 201).all()
+    for name in ("snr", "delay_spread", "doppler"):
+        # A random split's counts would have a standard deviation of 12.
+        assert pd.qcut(table[name], 5)[test.index].value_counts().between(190, 210).all()
+
+
+@pytest.mark.parametrize("variant", ["paper", "2x2", "4x4", "loaded", "cdl"])
+def test_variants_share_seeds_conditions_and_splits(variant):
+    shared = ["seed", "snr", "delay_spread", "doppler", "split"]
+    pd.testing.assert_frame_equal(conditions(f"chanest_fr3_{variant}")[shared], conditions()[shared])
+
+
+def test_mixed_profiles_say_where_their_correlation_comes_from():
+    table = conditions("chanest_fr3_2x2", samples=60, scenario__profiles=["TDL-A", "CDL-A"])
+    clustered = table.profile == "CDL-A"
+    assert ((table.mimo_correlation == "geometry") == clustered).all() and (
+        table.travel_azimuth.notna() == clustered
+    ).all()
+    assert set(table.mimo_correlation[~clustered].value_counts()) == {10}
