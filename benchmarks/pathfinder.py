@@ -65,9 +65,8 @@ def main():
         table = results.by(condition)
         lead = table.sel(estimator="lmmse") - table.sel(estimator="best")
         share = 10 ** (table.sel(estimator="best") / 10) * table["count"]
-        print(
-            f"  by {condition}: lead over lmmse {lead.values.round(2)} dB, share of error {(share / share.sum()).values.round(2)}"
-        )
+        share = (share / share.sum()).values.round(2)
+        print(f"  by {condition}: lead over lmmse {lead.values.round(2)} dB, share of error {share}")
     if arguments.picture:
         error_by_condition(results, "nmse_db").savefig(arguments.picture, dpi=110)
     score("unseen profiles", "chanest_fr3", 2000, seed, names, **{"scenario.profiles": unseen_profiles(seed)})

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import dask.array as da
 import numpy as np
@@ -20,10 +21,13 @@ from chanest_xr.errors import DataError, EstimatorError, NotApplicable, StoreErr
 from chanest_xr.estimators.protocol import CONDITIONS, Grid, Observation
 from chanest_xr.generation.opening import Data, open_dataset
 from chanest_xr.packing import pack_links, unpack_links
-from chanest_xr.store.observations import Observer
+from chanest_xr.store.observations import Observer, grid_of
 from chanest_xr.store.schema import require
 from chanest_xr.store.selection import describe, in_split
 from chanest_xr.store.streaming import Stream, by_sample
+
+# By the estimator's id. Fitting changes a user's object, and with it any estimate that has yet to be computed.
+_last_fitted: "WeakValueDictionary[int, Prepared]" = WeakValueDictionary()
 
 
 def _describe(grid: Grid) -> str:
@@ -52,6 +56,7 @@ class Prepared:
         self.fitted_grid: Grid | None = getattr(self.estimator, "fitted_grid", None)
         self.training_seeds: IntArray = getattr(self.estimator, "training_seeds", np.zeros(0, np.int64))
         self.trained_on: dict[str, Any] | None = getattr(self.estimator, "trained_on", None)
+        self._refitted = False
         self._lock = None if getattr(self.estimator, "thread_safe", False) else SerializableLock()
 
     @property
@@ -84,6 +89,8 @@ class Prepared:
         with self._blamed("to start"):
             if missing := [name for name in self.side_info if name not in dataset]:
                 raise NotApplicable(f"it is told {' and '.join(missing)}, which the dataset does not have.")
+            if getattr(self.estimator, "needs_pilots", False):
+                grid_of(dataset).require_pilots()
             if self.needs_received and "y_received" not in dataset:
                 raise NotApplicable("it needs the received grid, which only data with a payload has.")
         return Observer(dataset, self.side_info, self.needs_received, f"estimator {self.name}")
@@ -100,6 +107,9 @@ class Prepared:
     def fit(self, dataset: xr.Dataset, keep: BoolArray) -> None:
         require(dataset, ["h_true"], f"fitting {self.name} (its labels)")
         observer = self.observer(dataset)
+        if earlier := _last_fitted.get(id(self.estimator)):
+            earlier._refitted = True
+        _last_fitted[id(self.estimator)] = self
         with self._blamed("in fit"), self._turn():
             self.estimator.fit(_TrainingBatches(observer, Stream(dataset, [*observer.names, "h_true"], keep)))
         self.fitted_grid, self.trained_on = observer.grid, describe(dataset, keep)
@@ -109,6 +119,8 @@ class Prepared:
     def __call__(self, observation: Observation) -> ComplexArray:
         expected = (len(observation), *observation.grid.shape)
         with self._blamed("on a batch"), self._turn():
+            if self._refitted:
+                raise EstimatorError("it has been fitted again since. Use one object for each fit, or cx.fit.")
             result = np.asarray(self.estimator(observation))
             if result.shape != expected:
                 raise EstimatorError(

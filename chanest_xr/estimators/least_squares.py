@@ -12,7 +12,7 @@ from chanest_xr.packing import unpack_links
 class LeastSquares:
     name: str = "ls"
     """`ls` or `denoised_ls`."""
-    thread_safe = True
+    needs_pilots = thread_safe = True
 
     def __call__(self, observation: Observation) -> ComplexArray:
         grid = observation.grid

@@ -39,11 +39,14 @@ class Grid:
         """One sample's estimate: (rx, tx, subcarrier, symbol)."""
         return self.rx, self.tx, self.subcarriers, self.symbols
 
-    @property
-    def pilots(self) -> Pilots:
+    def require_pilots(self) -> Pilots:
         if self.dmrs is None:
             raise NotApplicable(_NO_PILOTS)
         return self.dmrs
+
+    @property
+    def pilots(self) -> Pilots:
+        return self.require_pilots()
 
     @property
     def numerology(self) -> Numerology:
@@ -99,6 +102,7 @@ class Estimator(Protocol):
     It may also have:
 
     - `side_info`: the names of the conditions that it is told, such as `("snr",)`;
+    - `needs_pilots`: true to refuse data without raw pilots at once, and not at the first batch;
     - `needs_received`: true to be given the received grid;
     - `fit(batches)`: called once with an iterable of `(observation, h_true)` pairs from the training samples;
     - `thread_safe`: true if it may be called from several threads at once;

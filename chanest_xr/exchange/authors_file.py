@@ -45,7 +45,8 @@ class AuthorsFile:
         if not fits or labels.shape != inputs.shape or {inputs.dtype.kind, labels.dtype.kind} != {"f"}:
             raise self._refuse(
                 f"X_input is {inputs.dtype} {inputs.shape} and Y_label is {labels.dtype} {labels.shape}, "
-                "but both must be real and shaped (samples, 2·tx·rx, 14 or 12 symbols, subcarriers), or in MATLAB the reverse."
+                "but both must be real and shaped (samples, 2·tx·rx, 14 or 12 symbols, subcarriers), "
+                "or in MATLAB the reverse."
             )
         self.samples, self.channels, self.symbols, self.subcarriers = map(int, shape)
         if self.samples > MAX_SAMPLES or self.channels > _MOST_CHANNELS or self.subcarriers > _MOST_SUBCARRIERS:

@@ -58,13 +58,13 @@ class NetworkEstimator:
     ) -> None:
         self.name, self.fitted_grid, self.training_seeds, self.trained_on = name, grid, seeds, trained_on
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
-        self.reads_pilots = reads(model) == "h_pilot"
+        self.needs_pilots = reads(model) == "h_pilot"
         self.device, self._normalize = pick_device(), normalize
         self.model = model.to(self.device).eval()
 
     def __call__(self, observation: Observation) -> ComplexArray:
         grid = observation.grid
-        given = pack_links(observation.h_pilot if self.reads_pilots else observation.h_input)
+        given = pack_links(observation.h_pilot if self.needs_pilots else observation.h_input)
         scale = np.ones(len(given), np.float32)
         if self._normalize:
             rms = np.sqrt(np.mean(np.abs(observation.h_input) ** 2, axis=(1, 2, 3, 4)))

@@ -1,6 +1,7 @@
 """Readers for the values of a recipe. Each takes text or a Python value, and says what it allows when it refuses."""
 
 import reprlib
+import unicodedata
 from collections.abc import Callable, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -121,6 +122,6 @@ def list_of(read_item: Callable[[Any], Any], most: int = MAX_CHOICES) -> Callabl
 
 
 def one_line(value: Any) -> str:
-    if not isinstance(value, str) or not value.isprintable() or not 1 <= len(value.strip()) <= 100:
+    if not isinstance(value, str) or "Cc" in map(unicodedata.category, value) or not 1 <= len(value.strip()) <= 100:
         raise refuse(value, "one line of text, of 1 to 100 characters")
     return value.strip()

@@ -30,12 +30,19 @@ class _Loader(yaml.BaseLoader):
         return mapping
 
 
+def _invisible_cause(text: bytes | str) -> str:
+    raw = text.encode() if isinstance(text, str) else text
+    found = [name for name, mark in [("tabs", "\t"), ("no-break spaces", "\xa0")] if mark.encode() in raw]
+    return f" It holds {' and '.join(found)}, where YAML needs plain spaces." if found else ""
+
+
 def _parse(text: bytes | str, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise RecipeError(f"{source}{line}: {error.problem}.") from None
+        mark = error.problem_mark
+        where = f"{source}, line {mark.line + 1}" if mark else source
+        raise RecipeError(f"{where}: {error.problem}.{_invisible_cause(text)}") from None
     except yaml.YAMLError as error:
         raise RecipeError(f"{source} is not UTF-8 text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
     except RecursionError:

@@ -115,7 +115,10 @@ class Location:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             advice = " Make room, then run the same command again."
         elif denied and not self.local_path:
-            advice = " Access was denied: check the credentials. A public bucket needs storage_options={'anon': True}."
+            advice = (
+                " Access was denied: check the credentials. "
+                "A public bucket needs storage_options={'anon': True}, or FSSPEC_S3_ANON=true."
+            )
         elif isinstance(error, NotImplementedError):
             cause = "this kind of storage does not support that"
         return without_credentials(f"Cannot {verb} {self / key if key else self}: {cause}.{advice}")

@@ -83,6 +83,13 @@ def test_estimate_is_lazy_and_needs_no_label_or_condition(ds):
         cx.estimate(ds.drop_vars("h_true"), "lmmse")
 
 
+def test_a_lazy_estimate_never_uses_a_later_fit(ds):
+    earlier = cx.estimate(ds, spy := Spy())
+    assert cx.estimate(ds, spy, train=ds.isel(sample=[0])).equals(ds.h_input)
+    with pytest.raises(EstimatorError, match="fitted again"):
+        earlier.compute()
+
+
 def test_failures_are_named_and_the_rest_kept(ds):
     def vandal(observation):
         observation.h_input[:] = observation.h_pilot[:] = 0
@@ -98,7 +105,7 @@ def test_failures_are_named_and_the_rest_kept(ds):
     with pytest.warns(UserWarning, match="Estimator"):
         results = cx.benchmark(ds.compute(), {"vandal": vandal, **broken, "ls": "ls", "best": "best"})
     assert set(results.errors) == set(broken) and all(name in text for name, text in results.errors.items())
-    assert "(15, 1, 1, 48" in results.errors["shape"] or "(60, 1, 1, 48, 14)" in results.errors["shape"]
+    assert "(60, 1, 1, 48, 14)" in results.errors["shape"]
     clean = cx.benchmark(ds, ["ls", "best"]).table
     np.testing.assert_allclose(results.table.loc[clean.index, "gain_db"], clean["gain_db"], atol=1e-4)
 

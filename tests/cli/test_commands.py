@@ -8,7 +8,7 @@ from tests.support import chanest
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, chanest_xr.cli; print([m for m in ('numpy', 'xarray', 'dask', 'pydantic', 'rich') if m in sys.modules])"
+    code = "import sys, chanest_xr.cli; print([*{'numpy', 'xarray', 'dask', 'pydantic', 'rich'} & {*sys.modules}])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 

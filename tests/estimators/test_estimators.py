@@ -38,8 +38,9 @@ def test_best_on_profiles_that_it_has_no_table_of():
 
 
 @pytest.mark.parametrize(("base", "overrides"), [
-    ("chanest_fr3_2x2", {}), ("chanest_fr3_4x4", {}), ("chanest_fr1", {}), ("chanest_fr2", {}), ("chanest_fr3_loaded", {}),
-    ("chanest_fr3", {"antennas__tx": 3, "dmrs__type": 1, "dmrs__additional_positions": 2, "carrier__cyclic_prefix": "extended"}),
+    *((f"chanest_{name}", {}) for name in ("fr3_2x2", "fr3_4x4", "fr1", "fr2", "fr3_loaded")),
+    ("chanest_fr1", {"antennas__tx": 3, "dmrs__additional_positions": 2}),
+    ("chanest_fr3", {"carrier__cyclic_prefix": "extended"}),
     ("chanest_fr3", {"antennas__tx": 8, "dmrs__length": 2, "carrier__resource_blocks": 20}),
 ])  # fmt: skip
 def test_the_order_holds_on_other_grids(base, overrides):

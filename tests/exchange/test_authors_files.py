@@ -143,8 +143,10 @@ def test_imported_data_works_everywhere(tmp_path):
     results = cx.benchmark(ds)
     assert results.table["gain_db"]["lmmse"] > 1 and "raw pilots" in results.skipped["ls"] and not results.errors
     with pytest.raises(EstimatorError, match="raw pilots"):
-        cx.estimate(ds, "best").compute()
+        cx.estimate(ds, "best")
     with pytest.raises(DataError, match="no recipe"):
         cx.verify(release.url, resimulate=1)
-    learn = pytest.importorskip("chanest_xr.learn")
+    pytest.importorskip("torch")
+    from chanest_xr import learn
+
     assert learn.train(ds.isel(sample=slice(40)), "paper_cnn", tmp_path / "run", epochs=1, crop=12).parameters == 76_226

@@ -98,7 +98,8 @@ def test_generate_publish_open_verify(options):
     code = (
         "import sys; sys.modules['chanest_xr'] = None; import intake\n"
         f"for root, access in {catalogs!r}:\n"
-        "    print(intake.open_catalog(root + '/chanest/catalog.yaml', storage_options=access).chanest_tiny.to_dask().h_true[0, 0, 0, 0].values)"
+        "    catalog = intake.open_catalog(root + '/chanest/catalog.yaml', storage_options=access)\n"
+        "    print(catalog.chanest_tiny.to_dask().h_true[0, 0, 0, 0].values)"
     )
     others = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert others.stdout.split() == [str(expected.h_true[0, 0, 0, 0].values)] * 3, others.stderr

@@ -30,8 +30,14 @@ def test_the_defaults_are_chanest_fr3():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_recipes_as_people_type_them(load, encoding):
-    typed = "samples: 1e4\r\nseed: 010\r\nantennas: {rx: 2.0, correlation: Medium}\r\npayload: 16-QAM\r\nscenario:\r\n  profiles: [tdl-a, TDL_B]\r\n  snr_db: {min: −5, max: +5}\r\n"
-    clean = "samples: 10000\nseed: 10\nantennas: {rx: 2, correlation: [medium]}\npayload: 16qam\nscenario: {profiles: [TDL-A, TDL-B], snr_db: {min: -5, max: 5}}"
+    typed = (
+        "samples: 1e4\r\nseed: 010\r\nantennas: {rx: 2.0, correlation: Medium}\r\npayload: 16-QAM\r\n"
+        "scenario:\r\n  profiles: [tdl-a, TDL_B]\r\n  snr_db: {min: −5, max: +5}\r\n"
+    )
+    clean = (
+        "samples: 10000\nseed: 10\nantennas: {rx: 2, correlation: [medium]}\npayload: 16qam\n"
+        "scenario: {profiles: [TDL-A, TDL-B], snr_db: {min: -5, max: 5}}"
+    )
     assert load(typed.encode(encoding)) == load(clean)
     assert (load(clean).name, load(clean).seed) == ("mine", 10)
 
@@ -71,7 +77,8 @@ def test_recipes_as_people_type_them(load, encoding):
     ("scenario: {travel_azimuth_deg: 5}", ["travel_azimuth_deg", "only CDL"]),
     ("antennas: {rx: 2, correlation: high}\nscenario: {profiles: CDL-A}", ["antennas.correlation is high", "geometry"]),
     ("antennas: {tx: 3, tx_array: {rows: 2}}\nscenario: {profiles: CDL-A}", ["tx_array", "3 of antennas.tx"]),
-    ("scenario:\n\tsnr_db: 3", ["line 2"]),
+    ("scenario:\n\tsnr_db: 3", ["line 2", "tabs"]),
+    ("name:\xa0x\nsamples: 3", ["no-break spaces"]),
     ("- a", ["mapping"]),
     ("# é\nsamples: 3".encode("cp1252"), ["UTF-8"]),
     pytest.param("#" * 300_000, ["200,000 bytes"], id="too large"),

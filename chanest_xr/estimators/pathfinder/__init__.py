@@ -50,7 +50,7 @@ _stages = lru_cache(maxsize=4)(_Stages)
 class Pathfinder:
     """Needs no training and no side information. With `templates=False` it does not use the 3GPP tables either."""
 
-    thread_safe = True
+    needs_pilots = thread_safe = True
 
     def __init__(self, templates: bool = True) -> None:
         self.name = "best" if templates else "best_no_tables"

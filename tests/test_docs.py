@@ -1,0 +1,23 @@
+import re
+import subprocess
+import sys
+
+import fsspec
+import pytest
+
+from tests.support import ROOT, aws_environment
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_links_lead_somewhere(page, tmp_path, s3_options):
+    text = page.read_text("utf-8")
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    if page.name == "training.md":
+        pytest.importorskip("torch")
+    fsspec.filesystem("s3", **s3_options).makedirs("my-bucket", exist_ok=True)
+    command = [sys.executable, ROOT / "tests/doc_examples.py", page]
+    result = subprocess.run(command, cwd=tmp_path, env=aws_environment(s3_options), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
