@@ -45,6 +45,8 @@ class Recipe(Section):
 
         `overrides` maps dotted keys to values, such as `{"samples": 2000, "antennas.rx": 2}`.
         """
+        if not isinstance(source, str | Path | Recipe):
+            raise RecipeError(f"A recipe is a pipeline's name, a path or a Recipe, not a {type(source).__name__}.")
         settings, where = (
             (source.to_dict(), source.name) if isinstance(source, Recipe) else (read_settings(source), source)
         )

@@ -15,7 +15,10 @@ from chanest_xr.store.ownership import ROOT_KEY, Owner, check_format
 def array_metadata(location: Location, owner: Owner | None, root: bytes | None) -> dict[str, Any]:
     """Return each array's Zarr metadata, by name. Refuse what is not a finished store of ours."""
     if root is None and owner is None:
-        raise StoreError(f"There is no chanest_xr store at {location}. `chanest list` shows the pipelines' names.")
+        raise StoreError(
+            f"There is no chanest_xr store at {location}. `chanest generate` and `chanest import` make stores, "
+            "and `chanest list` names the pipelines."
+        )
     if root is None and owner is not None:
         command = {"generated": "generate", "imported": "import --overwrite", "release": "publish"}[owner.kind]
         raise StoreError(

@@ -52,6 +52,8 @@ class Location:
 
     @classmethod
     def of(cls, where: "str | os.PathLike[str]", storage_options: Mapping[str, Any] | None = None) -> "Location":
+        if not isinstance(where, str | os.PathLike):
+            raise StoreError(f"This needs the path or URL of a store, not a {type(where).__name__}.")
         url = os.fspath(where)
         if not url:
             raise StoreError("The path is empty. Give a folder or a URL.")

@@ -63,6 +63,28 @@ def test_range_selection(ds):
         ds.sel(snr=slice(20, 0))
 
 
+@pytest.mark.parametrize("snr", [5, [0, 10], {"min": 0, "max": 9}])
+def test_arithmetic_aligns_on_samples_whatever_their_conditions(snr):
+    ds, louder = (cx.simulate(small(scenario__snr_db=value)).compute() for value in (snr, 20))
+    rows = [7, 3, 40]
+    error = ds.h_input.isel(sample=rows) - ds.h_true.roll(sample=4, roll_coords=True)
+    assert (error.values == (ds.h_input - ds.h_true).values[..., rows]).all() and (
+        error.snr.values == ds.snr.values[rows]
+    ).all()
+
+    paired = louder.h_true - ds.h_true
+    assert (
+        paired.sizes["sample"] == 60
+        and not paired.any()
+        and paired.snr.isnull().all()
+        and (paired.doppler == ds.doppler).all()
+    )
+
+    rejoined = xr.concat([ds.isel(sample=slice(30, None)), ds.isel(sample=slice(30))], "sample")
+    assert not (rejoined.h_true - ds.h_true).any() and rejoined.sel(snr=slice(0, 10)).sizes["sample"] == 60
+    assert ds.assign(part_error=error).snr.equals(ds.snr)
+
+
 def test_accessor_selection(ds):
     expected = (ds.snr.values > 20) & np.isin(ds.profile.values, ["TDL-D", "TDL-E"]) & (ds.doppler.values >= 3000)
     chosen = ds.chanest.sel(ds.snr > 20, profile=["TDL-D", "tdl-e"], doppler=slice(3000, None))
