@@ -26,7 +26,7 @@ SAMPLES = {
     "chanest_fr3_loaded": 1000,
     "chanest_fr3_cdl": 640,
 }
-ROUNDS = 5
+ROUNDS = 4
 
 
 def write_only(recipe, store):

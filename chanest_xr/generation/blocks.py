@@ -18,10 +18,10 @@ def fill_block(recipe: Recipe, scenarios: Scenarios, tensors: Mapping[str, Float
     measured = np.empty(len(scenarios), MEASURED)
     with single_threaded_blas():
         for rows, slots in link_for(recipe).batches(scenarios):
-            for name, tensor in tensors.items():
-                tensor[rows] = getattr(slots, name)
             measured["nmse"][rows], measured["correlation"][rows] = nmse_and_correlation(slots.h_input, slots.h_true)
             measured["timing_offset"][rows] = slots.timing_offset
+            for name, tensor in tensors.items():
+                tensor[rows] = getattr(slots, name)
     return measured
 
 

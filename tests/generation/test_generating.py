@@ -94,7 +94,7 @@ def test_a_full_disk_is_explained_and_survived(tmp_path, monkeypatch, short_chun
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(StoreError, match=r"No space left.*same command"):
-        patch.setattr(Path, "write_bytes", write_until_full)
+        patch.setattr("chanest_xr.store.location._write_file", write_until_full)
         cx.generate(small(), tmp_path / "s", workers=1)
     simulated_chunks.clear()
     xr.testing.assert_identical(cx.generate(small(), tmp_path / "s").load(), cx.simulate(small()).compute())
