@@ -6,6 +6,7 @@ python benchmarks/generation_speed.py [PIPELINE]...
 import argparse
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -15,14 +16,16 @@ from measuring import hardware, seconds
 from sionna_chains import Chains
 
 import chanest_xr as cx
+from chanest_xr.blas import single_threaded_blas
 from chanest_xr.generation.run import writer_for
 from chanest_xr.store.location import Location
 from chanest_xr.store.schema import MEASURED
 
+# About 1.4 GB each, but for the loaded one.
 SAMPLES = {
     "chanest_fr3": 10_000,
     "chanest_fr3_2x2": 2500,
-    "chanest_fr3_4x4": 1000,
+    "chanest_fr3_4x4": 640,
     "chanest_fr3_loaded": 1000,
     "chanest_fr3_cdl": 640,
 }
@@ -52,6 +55,13 @@ def sionna_work(recipe, chain):
     return work
 
 
+def products(threads):
+    """Work that never holds Python's lock, to show what a second core is worth on this machine."""
+    matrix = np.ones((400, 400), np.float32)
+    with single_threaded_blas(), ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda _: [(matrix @ matrix).size for _ in range(100)], range(4)))
+
+
 def compare(recipe, store, time_domain):
     profiles = len(recipe.scenario.profiles)
     runs = {
@@ -59,6 +69,7 @@ def compare(recipe, store, time_domain):
         "generate, two workers": (recipe.samples, partial(cx.generate, recipe, store, workers=2)),
         "writing alone": (recipe.samples, partial(write_only, recipe, store)),
     }
+    runs |= {f"cores {threads}": (0, partial(products, threads)) for threads in (1, 2)}
     for chain in ["shortcut", "shortcut_by_hand"] if recipe.payload == "none" else []:
         work = sionna_work(recipe, chain)
         cost, batch = min((seconds(partial(work, batch))[0] / batch, batch) for batch in [2, 4, 8, 16, 32, 64] * 2)
@@ -75,7 +86,7 @@ def compare(recipe, store, time_domain):
                 shutil.rmtree(store, ignore_errors=True)
             times[name].append(seconds(work))
     best = {name: np.min(values, axis=0) for name, values in times.items()}
-    rates = {name: runs[name][0] / cpu for name, (cpu, _) in best.items()}
+    rates = {name: runs[name][0] / cpu for name, (cpu, _) in best.items() if runs[name][0]}
     if time_domain:
         work = sionna_work(recipe, "time_domain")
         batches = [1, 2, 4] if recipe.antennas.tx == 1 and recipe.payload == "none" else [1]
@@ -84,6 +95,7 @@ def compare(recipe, store, time_domain):
 
     speedup = best["generate"][1] / best["generate, two workers"][1]
     print(f"\n{recipe.name}: two workers are {speedup:.2f} times as fast as one")
+    print(f"  two threads of plain matrix products are {best['cores 1'][1] / best['cores 2'][1]:.2f} times as fast")
     for name, rate in rates.items():
         print(
             f"  {name:28} {rate:9.5g} samples per CPU-second; generate is {rates['generate'] / rate:.2f}×", flush=True

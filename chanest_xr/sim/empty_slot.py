@@ -8,6 +8,7 @@ table that is made once. `docs/link.md` has the derivation.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from math import factorial
 
 import numpy as np
@@ -71,8 +72,8 @@ class EmptySlot:
             ports = np.flatnonzero(pilots.groups == group)
             own = pilots.subcarriers[ports[0]]
             self._groups.append(_Group(ports, own, tones[:, :, ports][..., None, own].astype(np.complex64, order="C")))
-        time = np.arange(numerology.fft_size) / numerology.fft_size
-        self._sawteeth = np.array([_sawtooth(order, time) for order in range(len(nodes))], np.complex64)
+        time = np.arange(numerology.fft_size).repeat(2) / numerology.fft_size  # For the real and the imaginary part.
+        self._sawteeth = np.array([_sawtooth(order, time) for order in range(len(nodes))], np.float32)
         self._cuts = [
             (self._cut_table(symbol * delay_ramps(prefix, numerology)), self._cut_table(symbol))
             for symbol, prefix in zip(sent, numerology.prefixes(self.symbols), strict=True)
@@ -145,7 +146,9 @@ class EmptySlot:
                         weights = _weigh(jumps[side][cut][:, :, 1 + table.orders] * series, gains[window][cut])
                         leak = _sum_paths(weights, used_ramps[cut])
                         leak *= table.spectra
-                        leak = leak.reshape(len(leak), -1, *leak.shape[3:]).sum(axis=1)
+                        leak = (
+                            leak.reshape(len(leak), -1, *leak.shape[3:]).view(np.float32).sum(axis=1).view(np.complex64)
+                        )
                         received[cut[0][:, 0], :, window] += leak * self._cut_phases[window, source, side]
             received[:, :, window] += self._spread(whole)
         return received * self._unslope
@@ -160,8 +163,8 @@ class EmptySlot:
             for half, start in enumerate((first, second)):
                 padded[..., start : self._numerology.subcarriers : following - first] = spectrum[..., half::2]
         periods = scipy.fft.ifft(padded[:, 1:], overwrite_x=True)
-        periods *= self._sawteeth[:, None]
-        leak = scipy.fft.fft(periods.sum(axis=1), overwrite_x=True)
+        weighted = np.einsum("sorn,on->srn", periods.view(np.float32), self._sawteeth)
+        leak = scipy.fft.fft(weighted.view(np.complex64), overwrite_x=True)
         return padded[:, 0].take(self.used, axis=-1) + leak.take(self.used, axis=-1)
 
 
@@ -180,4 +183,4 @@ def _sum_paths(weights: ComplexArray, ramps: ComplexArray) -> ComplexArray:
 def _sum_ports(spectra: ComplexArray, tones: ComplexArray) -> ComplexArray:
     """Return Σ_port spectrum·tone, (sample, term, rx, subcarrier)."""
     spectra *= tones
-    return spectra[:, :, 0] if len(tones) == 1 else spectra.sum(axis=2)
+    return reduce(np.add, np.moveaxis(spectra, 2, 0))
