@@ -5,6 +5,7 @@ import platform
 import time
 from pathlib import Path
 
+import numpy  # noqa: F401  Its BLAS must be loaded to be described.
 from threadpoolctl import threadpool_info
 
 
