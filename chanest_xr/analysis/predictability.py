@@ -58,7 +58,7 @@ def predictability(samples: pd.DataFrame, seed: int = 0) -> Predictability:
     }
     metrics = {"r2": r2_score, "rmse_db": root_mean_squared_error, "mae_db": mean_absolute_error}
     held_out, importance, some = pd.DataFrame({"true": y_held}), {}, slice(_MOST_SAMPLES_PERMUTED)
-    # The work is small, and on a busy machine OpenMP's threads spend ten times as long waiting for each other.
+    # The work is small, and on a busy machine OpenMP's threads mostly wait for each other.
     with threadpool_limits(1, user_api="openmp"):
         for name, model in models.items():
             held_out[name] = model.fit(x, y).predict(x_held)

@@ -50,16 +50,14 @@ def generate(
     loaded = Recipe.load(recipe, parse_overrides(settings))
 
     from chanest_xr.generation import run
-    from chanest_xr.store.location import without_credentials
+    from chanest_xr.store.location import Location
     from chanest_xr.store.schema import Layout
     from chanest_xr.store.writer import readable_size
 
     store, layout = run.default_store(loaded) if store is None else store, Layout.of(loaded)
     shape = " × ".join(map(str, layout.shapes["h_true"]))
     size = readable_size(layout.nbytes)
-    click.echo(
-        f"{loaded.name}: {loaded.samples:,} samples of {shape}, {size}, in {without_credentials(store)}", err=True
-    )
+    click.echo(f"{loaded.name}: {loaded.samples:,} samples of {shape}, {size}, in {Location.of(store)}", err=True)
     with progress_bar("Samples") as progress:
         dataset = run.generate(
             loaded, store, workers=workers, scheduler=scheduler, overwrite=overwrite, progress=progress

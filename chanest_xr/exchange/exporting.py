@@ -83,7 +83,7 @@ def _add_tensors(path: Path, dataset: xr.Dataset, is_mat: bool, progress: Callab
     shape = tuple(dataset.sizes[dim] for dim in ("sample", "channel", "symbol", "subcarrier"))
     first_link = np.empty((2, 1, shape[0]), np.float32)
     with h5py.File(path, "r+") as file:
-        # Level 0 keeps gzip's checksum. Higher levels take many times as long to save a tenth.
+        # Level 0 keeps gzip's checksum. The values are close to random, so higher levels would only cost time.
         storage = {"chunks": (1, *shape[1:]), "compression": "gzip", "compression_opts": 0}
         created = [file.create_dataset(name, shape, np.float32, **storage) for name in TENSORS.values()]
         for positions, block in Stream(dataset, list(TENSORS)):

@@ -58,6 +58,9 @@ class Location:
         url = os.fspath(where)
         if not url:
             raise StoreError("The path is empty. Give a folder or a URL.")
+        if re.search(r"\bs3a?://[^/]*:.*@", url):
+            # The storage library would take them for the bucket's name, and repeat them in its error.
+            raise StoreError("An S3 URL cannot hold credentials. Use the usual AWS settings, or storage_options.")
         # Workers may have another working directory.
         url = url.rstrip("/") if "://" in url else str(Path(url).expanduser().resolve())
         return cls(url, dict(storage_options or {}))

@@ -13,7 +13,7 @@ from chanest_xr.store.schema import COORDINATES, TENSORS, Layout
 
 
 def tensor_codecs(ndim: int) -> tuple[TransposeCodec, BytesCodec, Crc32cCodec]:
-    """Return the codecs of a tensor. Compression would save a fifth of the space and cost more time than it saves."""
+    """Return the codecs of a tensor. The values are close to random, so they are not compressed."""
     return TransposeCodec(order=range(ndim)[::-1]), BytesCodec(endian="little"), Crc32cCodec()
 
 

@@ -145,13 +145,11 @@ def race(tmp_path, root, options, recipes):
 
 
 @pytest.mark.parametrize("seeds", [(1, 2, 3), (1, 1)])
-def test_of_racing_publishers_exactly_one_wins(destination, tmp_path, seeds):
-    root, options = destination
-    (winner,) = race(tmp_path, root, options, [small(seed=seed) for seed in seeds])
-    assert cx.verify(f"{root}/small/1.0.0.zarr", resimulate=60, storage_options=options).resimulated == 60
-    assert (
-        cx.open_dataset(f"{root}/small/1.0.0.zarr", storage_options=options).attrs["fingerprint"] == winner.fingerprint
-    )
+def test_of_racing_publishers_exactly_one_wins(tmp_path, seeds):
+    """moto does not promise that a conditional write is atomic, so the race on S3 is run against SeaweedFS."""
+    (winner,) = race(tmp_path, tmp_path / "root", None, [small(seed=seed) for seed in seeds])
+    assert cx.verify(tmp_path / "root/small/1.0.0.zarr", resimulate=60).resimulated == 60
+    assert cx.open_dataset(tmp_path / "root/small/1.0.0.zarr").attrs["fingerprint"] == winner.fingerprint
 
 
 def test_a_stale_catalog_does_not_lose_another_dataset(destination, stored, monkeypatch):
@@ -224,3 +222,8 @@ def test_storage_faults_are_clear_and_hold_no_secret(stored, s3_options):
                 attempt()
             assert not [secret for secret in ("hunter2", "dummy") if secret in str(caught.value)]
             assert caught.value.__suppress_context__
+
+
+def test_credentials_in_an_s3_url_are_not_repeated():
+    result = chanest("generate", "chanest_tiny", "s3://dummy:hunter2/x@bucket/store")
+    assert result.exit_code == 1 and "cannot hold credentials" in result.stderr and "hunter2" not in result.output
