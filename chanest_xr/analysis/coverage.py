@@ -14,7 +14,7 @@ from chanest_xr.analysis.conditions import (
     numerology_of,
 )
 from chanest_xr.metrics import decibels
-from chanest_xr.phy.profiles import CDL_NAMES, TDL_NAMES, standard_profile
+from chanest_xr.phy.profiles import STANDARD_PROFILES, standard_profile
 from chanest_xr.store.schema import recipe_of
 
 STATISTICS = ("mean", "std", "min", "p5", "p50", "p95", "max")
@@ -83,7 +83,7 @@ def late_power(dataset: xr.Dataset, samples: pd.DataFrame) -> pd.DataFrame | Non
     """Return, by profile, the share of the mean power that arrives more than a prefix after the first path."""
     recipe, numerology = recipe_of(dataset), numerology_of(dataset)
     profiles = (
-        recipe.scenario.delay_profiles() if recipe else {name: standard_profile(name) for name in TDL_NAMES + CDL_NAMES}
+        recipe.scenario.delay_profiles() if recipe else {name: standard_profile(name) for name in STANDARD_PROFILES}
     )
     rows = {}
     for name, spreads in samples.groupby("profile")["delay_spread"]:

@@ -28,9 +28,9 @@ DEFAULTS = ("ls", "denoised_ls", "lmmse", "best", "genie_lmmse")
 
 
 def _by_name(name: str) -> Any:
-    registered = entry_points(group=ENTRY_POINT_GROUP)
     if name in BUILT_IN:
         return BUILT_IN[name]()
+    registered = entry_points(group=ENTRY_POINT_GROUP)
     if name in registered.names:
         return import_named(registered[name].value)
     if Path(name).expanduser().is_dir():

@@ -13,7 +13,7 @@ from chanest_xr.estimators.protocol import Grid, Observation
 from chanest_xr.estimators.windows import window_shares
 from chanest_xr.phy.correlation import LEVELS, side_correlation, square_root
 from chanest_xr.phy.fading import MOST_RAYS, jakes_cosines
-from chanest_xr.phy.ofdm import delay_ramps, phasors, to_frequency, to_time
+from chanest_xr.phy.ofdm import delay_ramps, phasors, to_frequency, to_time, window_slope
 from chanest_xr.phy.profiles import CDL_NAMES, LINE_OF_SIGHT_DOPPLER, Profile
 
 # The share of a gain's power that its series may leave out. What that leaks is weaker still, and is taken as noise.
@@ -28,6 +28,7 @@ class _Genie:
         self._used, self._sent = np.unique(pilots.subcarriers), pilots.grid()[:, pilots.symbols].astype(np.complex64)
         self._values, self._columns = pilots.values(), np.searchsorted(self._used, pilots.subcarriers)
         self._opens = self._numerology.window_starts(pilots.symbols, grid.cp_fraction)
+        self._unslope = window_slope(self._numerology, pilots.symbols, grid.cp_fraction).conj()
         self._times = np.add.outer(self._opens, np.arange(self._numerology.fft_size))
         # The data's power at each distance, in subcarriers, from an average pilot.
         occupied = pilots.occupied[pilots.symbols[0]].astype(float)
@@ -57,8 +58,7 @@ class _Genie:
 
     def _demodulate(self, waveforms: ComplexArray) -> ComplexArray:
         """Return (..., window·pilot) from (..., window, time)."""
-        early = self._numerology.useful_starts(self._grid.pilots.symbols) - self._opens
-        spectra = to_frequency(waveforms, self._grid.subcarriers) * delay_ramps(-early, self._numerology)
+        spectra = to_frequency(waveforms, self._grid.subcarriers) * self._unslope
         return spectra.take(self._used, axis=-1).reshape(*spectra.shape[:-2], -1).astype(complex)
 
     def _series(self, shift: float) -> tuple[ComplexArray, ComplexArray]:

@@ -1,4 +1,7 @@
-"""Linear minimum mean-square error estimation from statistics of the training set. It is told nothing of a sample."""
+"""Linear minimum mean-square error estimation from statistics of the training set. It is told nothing of a sample.
+
+Each training sample is divided by its label's RMS, so that the fit minimises NMSE, and not MSE.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,15 +13,10 @@ from chanest_xr.arrays import ComplexArray, FloatArray
 from chanest_xr.errors import EstimatorError
 from chanest_xr.estimators.protocol import Grid, Observation
 from chanest_xr.estimators.windows import average_adjacent
+from chanest_xr.metrics import rms_scale
 
 Batches = Iterable[tuple[Observation, ComplexArray]]
 _NOISE_RATIOS = np.logspace(-6, 3, 73)
-
-
-def _scale(h_true: ComplexArray) -> FloatArray:
-    """Return each sample's RMS. Dividing by it makes the fit minimise NMSE, and not MSE."""
-    rms = np.sqrt(np.mean(np.abs(h_true) ** 2, axis=(1, 2, 3, 4), keepdims=True))
-    return np.where(rms > 0, rms, 1)
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ class _FromPilots:
         self._across_time = np.zeros((grid.symbols, grid.symbols), complex)
 
     def add(self, observation: Observation, h_true: ComplexArray) -> None:
-        links = (h_true / _scale(h_true)).swapaxes(-1, -2).reshape(-1, self._grid.symbols, self._grid.subcarriers)
+        links = (h_true / rms_scale(h_true)).swapaxes(-1, -2).reshape(-1, self._grid.symbols, self._grid.subcarriers)
         self._spectrum += np.sum(np.abs(scipy.fft.fft(links, len(self._spectrum))) ** 2, axis=(0, 1))
         self._across_time += np.sum(links @ links.conj().swapaxes(1, 2), axis=0)
         self._links += len(links)
@@ -103,7 +101,7 @@ class _FromInput:
         return np.searchsorted(self._EDGES, early / np.maximum(power.sum(axis=1), np.finfo(float).tiny))
 
     def add(self, observation: Observation, h_true: ComplexArray) -> None:
-        inputs, labels = (scipy.fft.ifft(h / _scale(h_true), axis=3) for h in (observation.h_input, h_true))
+        inputs, labels = (scipy.fft.ifft(h / rms_scale(h_true), axis=3) for h in (observation.h_input, h_true))
         classes = self._classes(inputs)
         for level in np.unique(classes):
             x, y = (

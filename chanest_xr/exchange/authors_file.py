@@ -12,11 +12,11 @@ from chanest_xr.errors import DataError
 from chanest_xr.exchange.matlab_layout import NUMERIC_LOGS, SEED_LOG, TENSORS, TEXT_LOGS, h5py, matio
 from chanest_xr.phy.correlation import LEVELS, SINGLE_LINK
 from chanest_xr.phy.numerology import SPEED_OF_LIGHT_MPS
-from chanest_xr.phy.profiles import CDL_NAMES, TDL_NAMES
+from chanest_xr.phy.profiles import STANDARD_PROFILES
 from chanest_xr.recipe.model import MAX_SAMPLES
 from chanest_xr.sim.splits import SPLITS
 
-_KNOWN = {name.casefold(): name for name in (*TDL_NAMES, *CDL_NAMES, *LEVELS, SINGLE_LINK, *SPLITS)}
+_KNOWN = {name.casefold(): name for name in (*STANDARD_PROFILES, *LEVELS, SINGLE_LINK, *SPLITS)}
 _MOST_CHANNELS, _MOST_SUBCARRIERS = 128, 3300
 
 

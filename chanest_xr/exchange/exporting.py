@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from chanest_xr.generation.opening import Data, open_dataset
 from chanest_xr.metrics import nmse_and_correlation
 from chanest_xr.phy.correlation import SINGLE_LINK
 from chanest_xr.store.antennas import antennas_of
-from chanest_xr.store.location import PARTIAL_SUFFIX, Location
+from chanest_xr.store.location import Location, partial_path
 from chanest_xr.store.schema import recipe_of, require
 from chanest_xr.store.streaming import Stream
 from chanest_xr.store.writer import require_space
@@ -121,7 +120,7 @@ def export_file(
         dataset, [*TENSORS, "snr", "delay_spread", "doppler", "profile", "seed", "subcarrier", "symbol"], "the export"
     )
     require_space(Location.of(path), sum(dataset[name].nbytes for name in TENSORS))
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    partial = partial_path(path)
     try:
         start(partial, dataset)
         _add_tensors(partial, dataset, start is _start_mat, progress)

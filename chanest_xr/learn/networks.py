@@ -12,6 +12,7 @@ from chanest_xr.errors import EstimatorError, NotApplicable
 from chanest_xr.estimators.protocol import Grid, Observation
 from chanest_xr.learn.models import MODELS
 from chanest_xr.learn.objectives import reads
+from chanest_xr.metrics import rms_scale
 from chanest_xr.packing import pack_links, unpack_links
 from chanest_xr.plugins import import_named
 
@@ -65,10 +66,7 @@ class NetworkEstimator:
     def __call__(self, observation: Observation) -> ComplexArray:
         grid = observation.grid
         given = pack_links(observation.h_pilot if self.needs_pilots else observation.h_input)
-        scale = np.ones(len(given), np.float32)
-        if self._normalize:
-            rms = np.sqrt(np.mean(np.abs(observation.h_input) ** 2, axis=(1, 2, 3, 4)))
-            scale = np.where(rms > 0, rms, 1)
+        scale = rms_scale(observation.h_input).ravel() if self._normalize else np.ones(len(given), np.float32)
         inputs = torch.from_numpy(np.ascontiguousarray((given.T / scale).T))
         with torch.inference_mode():
             parts = inputs.split(max(1, _BATCH_ELEMENTS // int(np.prod(grid.shape))))

@@ -12,6 +12,7 @@ from chanest_xr.arrays import BoolArray, FloatArray
 
 TDL_NAMES = tuple(f"TDL-{letter}" for letter in "ABCDE")
 CDL_NAMES = tuple(f"CDL-{letter}" for letter in "ABCDE")
+STANDARD_PROFILES = TDL_NAMES + CDL_NAMES
 LINE_OF_SIGHT_DOPPLER = 0.7
 
 

@@ -28,9 +28,10 @@ def _row(label: Any, values: Iterable[float], form: str = ".2f") -> list[str]:
 
 def summary_rows(analysis: Analysis) -> Rows:
     rows = [["", "Mean", "Std", "Min", "P5", "P50", "P95", "Max"]]
+    beside_paper = paper.has_paper_conditions(analysis.dataset)
     for name, values in analysis.summary.iterrows():
         rows.append(_row(_NAMES.get(name) or axis_label(name), values))
-        if paper.has_paper_conditions(analysis.dataset):
+        if beside_paper:
             rows.append(_row("  paper", paper.TABLE_2.loc[name]))
     return rows
 

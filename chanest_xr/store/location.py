@@ -214,6 +214,11 @@ def _raise_if_bucket_is_missing(error: OSError) -> None:
         raise error
 
 
+def partial_path(path: Path) -> Path:
+    """Return a new name beside a file, to write under until the file is whole."""
+    return path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+
+
 def _write_file(path: Path, data: bytes | memoryview) -> None:
     with path.open("wb") as file:
         if sys.platform == "linux":
@@ -225,7 +230,7 @@ def _write_file(path: Path, data: bytes | memoryview) -> None:
 
 def _write_locally(path: Path, data: bytes | memoryview, publish: Callable[[Path, Path], None]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    partial = partial_path(path)
     try:
         _write_file(partial, data)
         publish(partial, path)

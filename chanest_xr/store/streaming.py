@@ -52,15 +52,14 @@ def by_sample(dataset: xr.Dataset, names: Sequence[str]) -> dict[str, Any]:
     layout = Layout(dataset.sizes["sample"], {name: variable.shape[:-1] for name, variable in variables.items()})
     existing = [variable.chunks[-1] for variable in variables.values() if variable.chunks]
     sizes = existing[0] if existing and max(existing[0]) <= 4 * layout.chunk_samples else layout.chunk_samples
+    return {name: _chunked(variable, (*variable.shape[:-1], sizes)) for name, variable in variables.items()}
+
+
+def _chunked(variable: xr.Variable, chunks: tuple[Any, ...]) -> Any:
+    if variable.chunks:
+        return variable.data.rechunk(chunks)
     # Naming an array in memory at random spares Dask hashing all of it.
-    return {
-        name: (variable.data.rechunk if variable.chunks else _unhashed(variable.data))((*variable.shape[:-1], sizes))
-        for name, variable in variables.items()
-    }
-
-
-def _unhashed(values: np.ndarray) -> Callable[[Any], Any]:
-    return lambda chunks: dask.array.from_array(_InMemory(values), chunks, name=False, meta=values[..., :0])
+    return dask.array.from_array(_InMemory(variable.data), chunks, name=False, meta=variable.data[..., :0])
 
 
 class _InMemory:

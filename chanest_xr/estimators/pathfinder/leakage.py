@@ -22,8 +22,7 @@ class Leakage:
         at_window = window_slope(numerology, symbols, comb.grid.cp_fraction)
         self._sent = (self._pilots.grid()[:, symbols] * at_window).astype(np.complex64)
         self._places = np.arange(len(symbols))[:, None], self._pilots.subcarriers[:, None]
-        self._ports = np.arange(comb.grid.tx)[:, None, None]
-        self._sent_at_pilots = self._sent[(self._ports, *self._places)]
+        self._sent_at_pilots = self._sent[(np.arange(comb.grid.tx)[:, None, None], *self._places)]
 
         # What a cut at the start of the symbol, or at its end, leaks from the pilots, relative to the path's own ramp.
         opens = numerology.window_starts(symbols, comb.grid.cp_fraction)
