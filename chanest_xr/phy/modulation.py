@@ -6,7 +6,7 @@ import numpy as np
 
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
 
-BITS_PER_SYMBOL = {"qpsk": 2, "16qam": 4, "64qam": 6, "256qam": 8}
+BITS_PER_SYMBOL = {"qpsk": 2, "16qam": 4, "64qam": 6, "256qam": 8, "1024qam": 10}
 # A level this much less likely than the nearest one is as good as impossible. The floor avoids subnormal numbers.
 _LEAST_LOG_RATIO = -60
 
@@ -39,14 +39,14 @@ def constellation(modulation: str) -> ComplexArray:
 def decide(values: ComplexArray, modulation: str) -> IntArray:
     """Return the word of the point nearest to each value."""
     levels = _levels(modulation)
-    ascending = np.argsort(levels).astype(np.uint8)
+    ascending = np.argsort(levels).astype(np.uint16)
     step = 2 * np.abs(levels).min()
 
     def on_axis(amplitudes: FloatArray) -> IntArray:
         rank = (amplitudes / step + len(levels) / 2).clip(0, len(levels))
         return ascending.take(rank.astype(np.intp), mode="clip")
 
-    return on_axis(values.real) * np.uint8(len(levels)) + on_axis(values.imag)
+    return on_axis(values.real) * np.uint16(len(levels)) + on_axis(values.imag)
 
 
 def bits_of(words: IntArray, modulation: str) -> IntArray:

@@ -29,7 +29,7 @@ def flat(pilots):
 
 
 def point_of(bits):
-    """TS 38.211, 5.1.3 to 5.1.6, unscaled."""
+    """TS 38.211, 5.1.3 to 5.1.7, unscaled."""
     signs = 1 - 2 * np.array(bits, int)
 
     def amplitude(axis):
@@ -38,11 +38,12 @@ def point_of(bits):
     return amplitude(signs[0::2]) + 1j * amplitude(signs[1::2])
 
 
-@pytest.mark.parametrize(("modulation", "power"), [("qpsk", 2), ("16qam", 10), ("64qam", 42), ("256qam", 170)])
+@pytest.mark.parametrize(("modulation", "power"), list(zip(BITS_PER_SYMBOL, [2, 10, 42, 170, 682], strict=True)))
 def test_soft_bits_are_the_posterior_of_the_standards_labels(modulation, power):
     random, points = np.random.default_rng(0), constellation(modulation)
     labels = bits_of(np.arange(len(points)), modulation)
     np.testing.assert_allclose([point_of(bits) for bits in labels], points * np.sqrt(power), atol=1e-5)
+    assert (decide(points, modulation) == np.arange(len(points))).all()
 
     values, variances = gaussian(random, (50,)), random.uniform(0.2, 2, 50)
     logs = -(np.abs(values[:, None] - points) ** 2) / variances[:, None]
