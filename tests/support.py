@@ -18,6 +18,7 @@ from click.testing import CliRunner
 
 import chanest_xr as cx
 from chanest_xr.cli import main
+from chanest_xr.sim import batches
 
 ROOT = Path(__file__).parent.parent
 CHANEST = [sys.executable, "-m", "chanest_xr"]
@@ -31,6 +32,12 @@ def recipe(base="chanest_fr3", **overrides):
 def small(**overrides):
     """A recipe of 48 subcarriers."""
     return recipe(**{"name": "small", "samples": 60, "carrier__resource_blocks": 4, **overrides})
+
+
+def draw_paths(made, scenarios):
+    """The channels of samples that share a profile."""
+    (profile,) = set(scenarios["profile"].tolist())
+    return batches.draw_paths(list(made.sources.values())[profile], scenarios)
 
 
 def as_complex(channels):

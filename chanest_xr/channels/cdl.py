@@ -1,27 +1,23 @@
 """Clustered delay lines (TR 38.901, 7.7.1)."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
 from chanest_xr.channels.rays import Rays, paths_of
-from chanest_xr.channels.source import GEOMETRY_SETTINGS, ProfileSource, Scenarios, line_of_sight_phasors
+from chanest_xr.channels.source import GEOMETRY_SETTINGS, ChannelRecipe, ProfileSource, Scenarios, line_of_sight_phasors
 from chanest_xr.draws import Stream, bits, uniform
 from chanest_xr.phy.antennas import direction_of_phasors, precise_phasors
 from chanest_xr.phy.clusters import RAY_OFFSETS, clusters
 from chanest_xr.phy.paths import Paths
 from chanest_xr.phy.profiles import standard_profile
 
-if TYPE_CHECKING:
-    from chanest_xr.recipe import Recipe
-
 
 class ClusteredDelayLine(ProfileSource):
     """Each path is a cluster of 20 rays with the table's directions, paired at random and with random phases."""
 
-    def __init__(self, recipe: "Recipe", name: str) -> None:
+    def __init__(self, recipe: ChannelRecipe, name: str) -> None:
         super().__init__(recipe, standard_profile(name), GEOMETRY_SETTINGS)
 
     def draw(self, scenarios: Scenarios) -> Paths:

@@ -3,20 +3,15 @@
 Rays are always given as in the downlink. The uplink is the same channel with its two ends exchanged.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from chanest_xr.arrays import BoolArray, ComplexArray, FloatArray
-from chanest_xr.channels.source import Scenarios
+from chanest_xr.channels.source import ChannelRecipe, Scenarios
 from chanest_xr.phy.antennas import AntennaArray, direction
 from chanest_xr.phy.paths import Paths
-
-if TYPE_CHECKING:
-    from chanest_xr.recipe import Recipe
-    from chanest_xr.recipe.sections import Antennas, Array
 
 
 @dataclass(frozen=True)
@@ -35,26 +30,9 @@ class Rays:
     """(sample, path) or (path,). The four transfers of any other ray have independent phases."""
 
 
-def _array(antennas: int, given: "Array | None", dual_slants_deg: tuple[float, float]) -> AntennaArray:
-    if given is None:
-        return AntennaArray(1, antennas, 0.5)
-    columns = antennas // (given.rows * given.polarizations)
-    slants = dual_slants_deg if given.polarizations == 2 else (0,)
-    return AntennaArray(given.rows, columns, given.spacing_wavelengths, slants, directional=given.element == "3gpp")
-
-
-@lru_cache(maxsize=16)
-def arrays_of(antennas: "Antennas") -> tuple[AntennaArray, AntennaArray]:
-    """Return the base station's array, which faces azimuth 0, and the user's, which faces azimuth 180°."""
-    ends = [(antennas.tx, antennas.tx_array), (antennas.rx, antennas.rx_array)]
-    base_station, user = ends if antennas.direction == "downlink" else ends[::-1]
-    return _array(*base_station, (45, -45)), replace(_array(*user, (0, 90)), facing=-1)
-
-
-def doppler_shares(recipe: "Recipe", scenarios: Scenarios, at_user: FloatArray) -> FloatArray:
+def doppler_shares(recipe: ChannelRecipe, scenarios: Scenarios, at_user: FloatArray) -> FloatArray:
     """Return each ray's shift over that of a ray from straight ahead, from unit vectors shaped (sample, ..., 3)."""
-    zenith_deg = 90 if recipe.scenario.travel_zenith_deg is None else recipe.scenario.travel_zenith_deg
-    heading = direction(np.radians(scenarios["travel_azimuth"]), np.radians(zenith_deg))
+    heading = direction(np.radians(scenarios["travel_azimuth"]), np.radians(recipe.travel_zenith_deg))
     return (at_user.reshape(len(heading), -1, 3) @ heading[..., None]).reshape(at_user.shape[:-1])
 
 
@@ -87,9 +65,9 @@ def _at_centres(rays: Rays, base_station: AntennaArray, user: AntennaArray) -> C
     return picked.reshape(samples, len(base_station.fields), len(user.fields), -1)
 
 
-def paths_of(recipe: "Recipe", scenarios: Scenarios, rays: Rays) -> Paths:
+def paths_of(recipe: ChannelRecipe, scenarios: Scenarios, rays: Rays) -> Paths:
     """Return what the recipe's arrays see of the rays while the user moves. The links' mean power is one."""
-    base_station, user = arrays_of(recipe.antennas)
+    base_station, user = recipe.antennas.base_station_and_user
     samples, paths, per_path = rays.transfer.shape[:3]
     # Until the end all of a sample's rays lie along the last axis, which keeps NumPy's inner loops long.
     at_centres = _at_centres(rays, base_station, user)

@@ -2,17 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from chanest_xr.draws import Stream, uniform
-from chanest_xr.phy.paths import Paths
+from chanest_xr.phy.antennas import AntennaArray
+from chanest_xr.phy.numerology import SPEED_OF_LIGHT_MPS, Numerology
+from chanest_xr.phy.paths import Paths, jakes_ray_count
 from chanest_xr.phy.profiles import Profile
-
-if TYPE_CHECKING:
-    from chanest_xr.recipe import Recipe
 
 Scenarios = NDArray[np.void]
 """One record for each sample: its seed and conditions, named as in `fields.py`. A category is an index into a list."""
@@ -20,7 +18,7 @@ Scenarios = NDArray[np.void]
 MAX_PATH_DELAY_NS = 250_000
 
 _HAVE_DIRECTIONS = "only CDL and system-level profiles and DeepMIMO's paths have directions"
-_HAVE_OWN_DOPPLER = "these paths come with their own Doppler shifts, or with no directions to work them out from"
+_HAVE_OWN_DOPPLER = "these paths stand still, or come with their own Doppler shifts"
 SOURCE_SETTINGS = {
     "antennas.correlation": "it is for tapped profiles. Elsewhere correlation comes from the geometry of the arrays",
     "antennas.tx_array": _HAVE_DIRECTIONS,
@@ -36,6 +34,54 @@ SOURCE_SETTINGS = {
 
 MOTION_SETTINGS = frozenset({"scenario.doppler_hz", "scenario.speed_mps"})
 GEOMETRY_SETTINGS = frozenset(key for key, reason in SOURCE_SETTINGS.items() if reason == _HAVE_DIRECTIONS)
+
+
+@dataclass(frozen=True)
+class Antennas:
+    """The antennas at both ends of a channel."""
+
+    tx_array: AntennaArray
+    rx_array: AntennaArray
+    direction: str
+    correlation: tuple[str, ...]
+    """The levels that a sample's `mimo_correlation` indexes."""
+
+    @property
+    def tx(self) -> int:
+        return self.tx_array.antennas
+
+    @property
+    def rx(self) -> int:
+        return self.rx_array.antennas
+
+    @property
+    def base_station_and_user(self) -> tuple[AntennaArray, AntennaArray]:
+        return (self.tx_array, self.rx_array) if self.direction == "downlink" else (self.rx_array, self.tx_array)
+
+
+@dataclass(frozen=True)
+class ChannelRecipe:
+    """The part of a recipe that a source is given."""
+
+    numerology: Numerology
+    frequency_ghz: float
+    antennas: Antennas
+    link_power: float
+    """What the simulator multiplies the power of every link by."""
+    doppler_bounds_hz: tuple[float, float]
+    longest_spread_ns: float
+    line_of_sight_phase: str
+    travel_zenith_deg: float
+    slots_spanned: int
+    """From a sample's first slot to its last, both included."""
+
+    @property
+    def wavelength_m(self) -> float:
+        return SPEED_OF_LIGHT_MPS / (self.frequency_ghz * 1e9)
+
+    def ray_count(self, doppler_hz: np.ndarray | float) -> np.ndarray:
+        """Return how many rays a tap with Jakes' spectrum needs."""
+        return jakes_ray_count(np.asarray(doppler_hz) / self.numerology.spacing_hz, self.slots_spanned)
 
 
 @dataclass(frozen=True)
@@ -55,6 +101,8 @@ class ChannelSource(ABC):
     It is made while the recipe is checked, so `__init__` does no work. A source overrides what differs from below.
     """
 
+    version: int = 1
+    """Raise it whenever the same seeds would give other channels. It counts in the recipe's fingerprint."""
     settings: frozenset[str] = MOTION_SETTINGS
     """The keys of `SOURCE_SETTINGS` that it reads."""
     conditions: tuple[str, ...] = ()
@@ -66,7 +114,7 @@ class ChannelSource(ABC):
     prior: JakesPrior | None = None
     """What the genie may assume."""
 
-    def __init__(self, recipe: "Recipe", name: str) -> None:
+    def __init__(self, recipe: ChannelRecipe, name: str) -> None:
         self.recipe = recipe
         self.name = name
 
@@ -82,7 +130,7 @@ class ChannelSource(ABC):
     @property
     def doppler_bounds_hz(self) -> tuple[float, float]:
         """The bounds of its samples' Doppler."""
-        return self.recipe.stated_doppler_bounds_hz
+        return self.recipe.doppler_bounds_hz
 
     def draw_conditions(self, scenarios: Scenarios) -> dict[str, np.ndarray | float]:
         """Return the values of `conditions`, for samples that have their seeds and the conditions of the recipe."""
@@ -98,7 +146,7 @@ class ProfileSource(ChannelSource):
 
     delay_profile: Profile
 
-    def __init__(self, recipe: "Recipe", profile: Profile, settings: frozenset[str]) -> None:
+    def __init__(self, recipe: ChannelRecipe, profile: Profile, settings: frozenset[str]) -> None:
         super().__init__(recipe, profile.name)
         self.delay_profile = profile
         self.settings = MOTION_SETTINGS | settings | {"scenario.line_of_sight_phase"}
@@ -112,7 +160,7 @@ class ProfileSource(ChannelSource):
         profile = self.delay_profile
         if profile.delays_ns is not None:
             return float(profile.delays_ns.max())
-        return float(profile.delays.max() * self.recipe.bounds("scenario.delay_spread_ns")[1])
+        return float(profile.delays.max() * self.recipe.longest_spread_ns)
 
     def draw_conditions(self, scenarios: Scenarios) -> dict[str, np.ndarray | float]:
         # The flag is kept only where another of the recipe's sources makes it a coordinate.
@@ -125,8 +173,8 @@ class ProfileSource(ChannelSource):
         return self.delay_profile.delays_in_samples(scenarios["delay_spread"], self.recipe.numerology.sample_rate_hz)
 
 
-def line_of_sight_phasors(recipe: "Recipe", seeds: np.ndarray) -> np.ndarray:
+def line_of_sight_phasors(recipe: ChannelRecipe, seeds: np.ndarray) -> np.ndarray:
     """Return the phase factor of each sample's line of sight at the start of the slot."""
-    if recipe.scenario.line_of_sight_phase == "zero":
+    if recipe.line_of_sight_phase == "zero":
         return np.ones(len(seeds), complex)
     return np.exp(2j * np.pi * uniform(seeds, Stream.LINE_OF_SIGHT, np.zeros((), int)))

@@ -1,28 +1,26 @@
 """Tapped delay lines (TR 38.901, 7.7.2): 3GPP's profiles and users' own."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
-from chanest_xr.channels.source import JakesPrior, ProfileSource, Scenarios, line_of_sight_phasors
+from chanest_xr.channels.source import (
+    ChannelRecipe,
+    ChannelSource,
+    JakesPrior,
+    ProfileSource,
+    Scenarios,
+    line_of_sight_phasors,
+)
 from chanest_xr.draws import Stream, complex_normal, positions
 from chanest_xr.phy.correlation import LEVELS, side_correlation, square_root
-from chanest_xr.phy.paths import Paths, jakes_cosines, jakes_ray_count
-from chanest_xr.phy.profiles import LINE_OF_SIGHT_DOPPLER, Profile, custom_profile, standard_profile
+from chanest_xr.phy.paths import Paths, jakes_cosines
+from chanest_xr.phy.profiles import LINE_OF_SIGHT_DOPPLER, Profile, standard_profile
 
-if TYPE_CHECKING:
-    from chanest_xr.recipe import Recipe
-    from chanest_xr.recipe.sections import CustomProfile
-
-
-def tapped_profile(given: "str | CustomProfile") -> Profile:
-    """Return the paths of a 3GPP profile's name, or of a recipe's custom profile."""
-    if isinstance(given, str):
-        return standard_profile(given)
-    delays = given.delays or given.delays_ns or ()
-    return custom_profile(given.name, delays, given.powers_db, given.k_factor_db, true_delays=given.delays is None)
+MAX_RAY_AMPLITUDES = 2**23
+"""Paths times links times rays of one sample."""
 
 
 class _RayTables(NamedTuple):
@@ -39,15 +37,28 @@ class TappedDelayLine(ProfileSource):
 
     links_have_equal_power = True
 
-    def __init__(self, recipe: "Recipe", given: "str | CustomProfile") -> None:
-        super().__init__(recipe, tapped_profile(given), frozenset({"antennas.correlation"}))
-        phase = 0.0 if recipe.scenario.line_of_sight_phase == "zero" else None
-        self.prior = JakesPrior(self.delay_profile, recipe.antennas.mean_link_power, phase)
+    def __init__(self, recipe: ChannelRecipe, given: str | Profile) -> None:
+        profile = standard_profile(given) if isinstance(given, str) else given
+        super().__init__(recipe, profile, frozenset({"antennas.correlation"}))
+        phase = 0.0 if recipe.line_of_sight_phase == "zero" else None
+        self.prior = JakesPrior(self.delay_profile, recipe.link_power, phase)
         self._tables_by_rays: dict[int, _RayTables] = {}
+
+    def objections(self) -> dict[str, str]:
+        antennas = self.recipe.antennas
+        taps = len(self.delay_profile.powers) * antennas.tx * antennas.rx
+        rays = int(self.recipe.ray_count(self.doppler_bounds_hz[1]))
+        if taps * rays <= MAX_RAY_AMPLITUDES:
+            return {}
+        return {
+            "frame": f"spans {self.recipe.slots_spanned} slots, for which each of {self.name}'s {taps:,} taps, counted "
+            f"over all links, needs {rays:,} rays. A sample may have {MAX_RAY_AMPLITUDES:,} rays in all. "
+            "Shorten the frame, or lower the Doppler or the number of antennas."
+        }
 
     def draw(self, scenarios: Scenarios) -> Paths:
         numerology = self.recipe.numerology
-        (rays,) = set(jakes_ray_count(scenarios["doppler"] / numerology.spacing_hz).tolist())
+        (rays,) = set(self.recipe.ray_count(scenarios["doppler"]).tolist())
         tables = self._tables(rays)
         independent = complex_normal(scenarios["seed"], Stream.FADING, tables.positions, tables.powers)
         scattered = self._correlate(independent, scenarios["mimo_correlation"])
@@ -96,3 +107,25 @@ class TappedDelayLine(ProfileSource):
         """Return the direct ray's amplitude, (sample, path). It is the same on every link."""
         profile = self.delay_profile
         return line_of_sight_phasors(self.recipe, seeds)[:, None] * np.sqrt(profile.powers * profile.line_of_sight)
+
+
+class Awgn(ChannelSource):
+    """No fading: every link has a gain of one."""
+
+    settings = frozenset()
+    conditions = ("delay_spread", "doppler", "speed")
+    links_have_equal_power = True
+    latest_delay_ns = 0.0
+    doppler_bounds_hz = (0.0, 0.0)
+
+    def __init__(self, recipe: ChannelRecipe, name: str) -> None:
+        super().__init__(recipe, name)
+        self.delay_profile = Profile(name, np.zeros(1), np.ones(1), np.ones(1, bool), delays_ns=np.zeros(1))
+        self.prior = JakesPrior(self.delay_profile, recipe.link_power, line_of_sight_phase=0.0)
+
+    def draw_conditions(self, scenarios: Scenarios) -> dict[str, np.ndarray | float]:
+        return {"line_of_sight": True, **dict.fromkeys(self.conditions, 0.0)}
+
+    def draw(self, scenarios: Scenarios) -> Paths:
+        samples, links = len(scenarios), self.recipe.antennas.tx * self.recipe.antennas.rx
+        return Paths(np.zeros((samples, 1)), np.ones((samples, 1, links, 1), complex), np.zeros((samples, 1, 1)))

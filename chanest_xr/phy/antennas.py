@@ -67,6 +67,10 @@ class AntennaArray:
     directional: bool = False
     """Whether its elements have the pattern of Table 7.3-1. Otherwise they are isotropic."""
 
+    @property
+    def antennas(self) -> int:
+        return self.rows * self.columns * len(self.slants_deg)
+
     @cached_property
     def fields(self) -> FloatArray:
         """(polarisation, 2): the response to the vertical and the horizontal field (7.3.2, model 2)."""

@@ -1,5 +1,6 @@
 """Path gains that change with time, as sums of complex exponentials."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,12 +9,25 @@ import numpy as np
 from chanest_xr.arrays import BoolArray, ComplexArray, FloatArray, IntArray
 from chanest_xr.phy.ofdm import unit_phasors
 
-MOST_RAYS = 32
+
+def round_up(counts: IntArray, step: int) -> IntArray:
+    """Round counts up to 1, 2, 3, 4, 6, 8, 12, 16 … steps, so that arrays come in few shapes."""
+    steps = np.maximum(1, -(-counts // step))
+    unit = np.maximum(1, 2 ** np.frexp(steps - 1)[1] // 4)
+    return -(-steps // unit) * unit * step
 
 
-def jakes_ray_count(doppler_in_spacings: FloatArray) -> IntArray:
-    """Return how many rays keep a tap's autocorrelation within 1e-3 of J0(2π·fD·t) over a slot and its echoes."""
-    return np.where(doppler_in_spacings <= 0.1, 10, MOST_RAYS)
+def jakes_ray_count(doppler_in_spacings: FloatArray, slots: int = 1) -> IntArray:
+    """Return how many rays keep a tap's autocorrelation near J0(x), x = 2π·fD·t, over some slots and their echoes.
+
+    The error of n rays is about 2·J_2n(x). That is below 1e-3 over one slot, and below 1e-6 over several, where a
+    predictor would profit from less.
+    """
+    if slots == 1:
+        return np.where(doppler_in_spacings <= 0.1, 10, 32)
+    # A slot lasts about 15 periods of the subcarrier spacing.
+    x = 2 * np.pi * doppler_in_spacings * 15.1 * (slots + 1)
+    return round_up(np.ceil((x + 6 * np.cbrt(x) + 4) / 2).astype(np.int64), 16)
 
 
 def jakes_cosines(rays: int) -> FloatArray:
@@ -34,6 +48,31 @@ class Paths:
 
     If the delays differ by link, (sample, path, link, ray).
     """
+
+    @staticmethod
+    def joined(parts: Sequence["Paths"], rows: Sequence[IntArray], paths: int = 0, rays: int = 0) -> "Paths":
+        """Return one batch that has each part's samples at its rows, which ascend.
+
+        Empty paths and rays pad it to the longest part, and to at least `paths` and `rays`.
+        """
+        first, samples = parts[0], sum(map(len, rows))
+        paths = max(paths, *(part.amplitudes.shape[1] for part in parts))
+        rays = max(rays, *(part.amplitudes.shape[3] for part in parts))
+        if len(parts) == 1 and first.amplitudes.shape[1::2] == (paths, rays):
+            return first
+        by_link = first.delays.shape[2:]
+        paths_share_shifts = all(part.shifts.shape[1] == 1 for part in parts)
+        joined = Paths(
+            np.zeros((samples, paths, *by_link)),
+            np.zeros((samples, paths, first.amplitudes.shape[2], rays), complex),
+            np.zeros((samples, 1 if paths_share_shifts else paths, *by_link, rays)),
+        )
+        for part, members in zip(parts, rows, strict=True):
+            _, own_paths, _, own_rays = part.amplitudes.shape
+            joined.delays[members, :own_paths] = part.delays
+            joined.amplitudes[members, :own_paths, :, :own_rays] = part.amplitudes
+            joined.shifts[members, :own_paths, ..., :own_rays] = part.shifts
+        return joined
 
     @property
     def has_delays_by_link(self) -> bool:

@@ -36,8 +36,10 @@ def deciding_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return deciding
 
 
-def fingerprint(settings: Mapping[str, Any], changed: Mapping[str, Any]) -> str:
+def fingerprint(settings: Mapping[str, Any], changed: Mapping[str, Any], versions: Mapping[str, int]) -> str:
     """Return the hash of a recipe's nested settings. `changed` has those not at their defaults, by dotted key."""
     counted = _ALWAYS_COUNTED | changed.keys()
     hashed = nest({key: value for key, value in deciding_settings(settings).items() if key in counted})
+    if versions:
+        hashed["versions"] = dict(versions)
     return hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()[:16]

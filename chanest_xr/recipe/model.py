@@ -11,7 +11,8 @@ from pydantic import BeforeValidator as Read
 from pydantic import ValidationError, model_validator
 
 from chanest_xr.bundled import pipelines
-from chanest_xr.channels import SOURCE_SETTINGS, ChannelSource, sources_of
+from chanest_xr.channels import SOURCE_SETTINGS, ChannelRecipe, ChannelSource, source_of
+from chanest_xr.channels.source import Antennas as AntennaArrays
 from chanest_xr.errors import RecipeError
 from chanest_xr.fields import CONDITIONS
 from chanest_xr.phy import dmrs
@@ -25,7 +26,18 @@ from chanest_xr.recipe.fingerprints import deciding_settings, fingerprint
 from chanest_xr.recipe.keys import flatten, is_within, nest
 from chanest_xr.recipe.overrides import ALTERNATIVES, apply_overrides
 from chanest_xr.recipe.readers import Refusal, Section, boolean, integer, list_of, one_line, one_of, spell
-from chanest_xr.recipe.sections import Antennas, Carrier, Comb, Dmrs, Impairments, Receiver, Scenario, Split
+from chanest_xr.recipe.sections import (
+    Antennas,
+    Array,
+    Carrier,
+    Comb,
+    Dmrs,
+    Impairments,
+    Receiver,
+    Scenario,
+    Split,
+    taps_of,
+)
 from chanest_xr.recipe.text import read_settings
 
 MAX_SAMPLES = 10_000_000
@@ -129,7 +141,12 @@ class Recipe(Section):
     @property
     def fingerprint(self) -> str:
         """A hash of every setting that decides a value. Recipes with equal fingerprints give equal data."""
-        return fingerprint(self.to_dict(), self.changed_settings)
+        return fingerprint(self.to_dict(), self.changed_settings, self.versions)
+
+    @property
+    def versions(self) -> dict[str, int]:
+        """The version of each part of this library that decides the recipe's values, if it is past the first."""
+        return {name: source.version for name, source in self.sources.items() if source.version > 1}
 
     def differences(self, other: "Recipe", *, ignoring: Iterable[str] = ()) -> dict[str, Any]:
         """Return this recipe's value of each dotted key in which the two differ, and None for a key that it lacks.
@@ -168,7 +185,13 @@ class Recipe(Section):
     @property
     def sources(self) -> Mapping[str, ChannelSource]:
         """What draws each profile's channels, by the profile's name."""
-        return sources_of(self)
+        return self.sources_for(_channel_recipe(self))
+
+    def sources_for(self, channels: ChannelRecipe) -> Mapping[str, ChannelSource]:
+        """Return sources of the recipe's profiles that draw other channels, such as the interferer's."""
+        profiles = [given if isinstance(given, str) else taps_of(given) for given in self.scenario.profiles]
+        sources = [source_of(channels, given) for given in ([self.scenario.paths] if self.scenario.paths else profiles)]
+        return {source.name: source for source in sources}
 
     @property
     def idle_keys(self) -> list[str]:
@@ -240,6 +263,24 @@ class Recipe(Section):
     def longest_delay_ns(self) -> float:
         """The latest that any path of any sample can arrive."""
         return max(source.latest_delay_ns for source in self.sources.values())
+
+
+@lru_cache(maxsize=64)
+def _channel_recipe(recipe: Recipe) -> ChannelRecipe:
+    antennas, scenario = recipe.antennas, recipe.scenario
+    tx_array = (antennas.tx_array or Array()).holding(antennas.tx, at_user=antennas.direction == "uplink")
+    rx_array = (antennas.rx_array or Array()).holding(antennas.rx, at_user=antennas.direction == "downlink")
+    return ChannelRecipe(
+        numerology=recipe.numerology,
+        frequency_ghz=recipe.carrier.frequency_ghz,
+        antennas=AntennaArrays(tx_array, rx_array, antennas.direction, antennas.correlation),
+        link_power=antennas.mean_link_power,
+        doppler_bounds_hz=recipe.stated_doppler_bounds_hz,
+        longest_spread_ns=bounds(scenario.delay_spread_ns)[1],
+        line_of_sight_phase=scenario.line_of_sight_phase,
+        travel_zenith_deg=90 if scenario.travel_zenith_deg is None else scenario.travel_zenith_deg,
+        slots_spanned=1,
+    )
 
 
 @lru_cache

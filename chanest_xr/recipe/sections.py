@@ -1,5 +1,6 @@
 """The sections of a recipe, with their defaults and limits."""
 
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator as Then
@@ -7,8 +8,9 @@ from pydantic import BeforeValidator as Read
 from pydantic import model_validator
 
 from chanest_xr.channels import MAX_PATH_DELAY_NS, NAMED_PROFILES
+from chanest_xr.phy.antennas import AntennaArray
 from chanest_xr.phy.correlation import LEVELS
-from chanest_xr.phy.profiles import SCALABLE_NAMES, TDL_NAMES
+from chanest_xr.phy.profiles import SCALABLE_NAMES, TDL_NAMES, Profile, custom_profile
 from chanest_xr.recipe.distributions import Distribution, Span, distribution
 from chanest_xr.recipe.paths_file import PathsFile, read_paths_file
 from chanest_xr.recipe.readers import (
@@ -92,6 +94,18 @@ class Array(Section):
     def polarizations(self) -> int:
         return 2 if self.polarization == "dual" else 1
 
+    def holding(self, antennas: int, *, at_user: bool) -> AntennaArray:
+        """Return the array of so many antennas. The base station's faces azimuth 0, and the user's 180°."""
+        crossed = (0, 90) if at_user else (45, -45)
+        return AntennaArray(
+            rows=self.rows,
+            columns=antennas // (self.rows * self.polarizations),
+            spacing_wavelengths=self.spacing_wavelengths,
+            slants_deg=crossed if self.polarization == "dual" else (0,),
+            facing=-1 if at_user else 1,
+            directional=self.element == "3gpp",
+        )
+
 
 class Antennas(Section):
     tx: Annotated[int, Read(integer(1, MAX_TX))] = 1
@@ -154,6 +168,12 @@ class CustomProfile(Section):
         if self.name.upper() in SCALABLE_NAMES:
             raise refuse(self.name, "a name that no profile of TR 38.901 has", "name")
         return self
+
+
+@lru_cache(maxsize=256)
+def taps_of(given: CustomProfile) -> Profile:
+    delays = given.delays or given.delays_ns or ()
+    return custom_profile(given.name, delays, given.powers_db, given.k_factor_db, true_delays=given.delays is None)
 
 
 def _read_profile(value: Any) -> str | CustomProfile:

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache, reduce
 import numpy as np
 
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
-from chanest_xr.channels import Scenarios
+from chanest_xr.channels import ChannelSource, Scenarios
 from chanest_xr.draws import Stream, complex_normal, positions
 from chanest_xr.packing import pack
 from chanest_xr.phy.ofdm import Ramps
@@ -15,7 +15,7 @@ from chanest_xr.phy.paths import Paths
 from chanest_xr.phy.receivers import linear_receiver
 from chanest_xr.recipe import Recipe
 from chanest_xr.sim.arrivals import Arrivals
-from chanest_xr.sim.batches import Batches
+from chanest_xr.sim.batches import ChannelBatches
 from chanest_xr.sim.empty_slot import EmptySlot
 from chanest_xr.sim.grids import GridWriter
 from chanest_xr.sim.loaded_slot import LoadedSlot
@@ -37,7 +37,7 @@ class Simulator:
         numerology = self._numerology = recipe.numerology
         pilots = recipe.pilot_pattern
         slot = self.slot = Slot(pilots, recipe.payload, recipe.receiver.cp_fraction)
-        self._batches = Batches(recipe)
+        self._batches = ChannelBatches(recipe.sources.values(), recipe.payload != "none")
         self._timing = TimingRule(recipe)
         self._receiver = linear_receiver(recipe.receiver.input, pilots)
 
@@ -142,6 +142,10 @@ class Simulator:
 
 
 @lru_cache(maxsize=4)
-def simulator_for(recipe: Recipe) -> Simulator:
-    """Return the recipe's link, made once in each process."""
+def _simulator(recipe: Recipe, *_sources: ChannelSource) -> Simulator:
     return Simulator(recipe)
+
+
+def simulator_for(recipe: Recipe) -> Simulator:
+    """Return the recipe's simulator. A process makes it once, and again if another source is registered."""
+    return _simulator(recipe, *recipe.sources.values())

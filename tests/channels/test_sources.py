@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 import chanest_xr as cx
-from chanest_xr.channels import NAMED_PROFILES, draw_paths
+from chanest_xr.channels import NAMED_PROFILES
 from chanest_xr.phy.antennas import AntennaArray, direction, precise_phasors
 from chanest_xr.sim.scenarios import draw_scenarios
-from tests.support import error_db, small
+from tests.support import draw_paths, error_db, small
 
 
 def drawn(profile, **overrides):

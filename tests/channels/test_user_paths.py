@@ -11,10 +11,9 @@ import scipy.io
 from distributed import Client, LocalCluster
 
 import chanest_xr as cx
-from chanest_xr.channels import draw_paths
 from chanest_xr.errors import RecipeError
 from chanest_xr.sim.scenarios import draw_scenarios, draw_unseen_scenarios, positions_of_split
-from tests.support import error_db, reference_file, small
+from tests.support import draw_paths, error_db, reference_file, small
 
 RECEIVERS, TRANSMITTERS, PATHS = 20, 2, 5
 ANTENNAS = {"tx": 2, "rx": 3}

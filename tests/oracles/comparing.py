@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from chanest_xr.channels import draw_paths
 from chanest_xr.dataset.blocks import simulate_block
 from chanest_xr.sim.scenarios import condition_or_zero, draw_scenarios
 from chanest_xr.sim.simulator import simulator_for
 from tests.oracles.direct_link import DirectLink
-from tests.support import as_complex, error_db
+from tests.support import as_complex, draw_paths, error_db
 
 
 def direct_sample(made, scenario):

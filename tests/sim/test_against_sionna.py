@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from chanest_xr.channels import draw_paths
 from chanest_xr.phy.dmrs import Dmrs
 from chanest_xr.phy.numerology import Numerology
 from chanest_xr.sim.scenarios import draw_scenarios
-from tests.support import recipe
+from tests.support import draw_paths, recipe
 
 phy = pytest.importorskip("sionna.phy", reason="Sionna is in the dev extra")
 torch = pytest.importorskip("torch")

@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 
 import chanest_xr as cx
-from chanest_xr.channels import draw_paths
 from chanest_xr.channels.system_level import SYSTEM_LEVEL_NAMES
 from chanest_xr.channels.system_level.clusters import draw_clusters, split_strongest
 from chanest_xr.channels.system_level.drop import drop_users
 from chanest_xr.channels.system_level.large_scale import draw_large_scale
 from chanest_xr.errors import RecipeError
 from chanest_xr.sim.scenarios import draw_scenarios
-from tests.support import error_db, small
+from tests.support import draw_paths, error_db, small
 
 
 def urban(profiles, samples=100, scenario=(), **overrides):

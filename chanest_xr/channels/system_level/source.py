@@ -3,7 +3,6 @@
 import numpy as np
 
 from chanest_xr.arrays import ComplexArray, FloatArray
-from chanest_xr.channels.drawing import join_paths
 from chanest_xr.channels.rays import Rays, paths_of
 from chanest_xr.channels.source import (
     GEOMETRY_SETTINGS,
@@ -34,14 +33,14 @@ class SystemLevel(ChannelSource):
 
     @property
     def environment(self) -> Environment:
-        return environment(self.name, self.recipe.carrier.frequency_ghz)
+        return environment(self.name, self.recipe.frequency_ghz)
 
     @property
     def latest_delay_ns(self) -> float:
         return LATEST_DELAY_NS
 
     def objections(self) -> dict[str, str]:
-        carrier = self.recipe.carrier.frequency_ghz
+        carrier = self.recipe.frequency_ghz
         highest = self.environment.highest_carrier_ghz
         if LOWEST_CARRIER_GHZ <= carrier <= highest:
             return {}
@@ -66,7 +65,7 @@ class SystemLevel(ChannelSource):
         turned["travel_azimuth"] -= users.turn_deg
         groups = list(by_state(self.environment, users))
         parts = [paths_of(self.recipe, turned[rows], self.rays(state, users.at(rows))) for rows, state in groups]
-        return join_paths(parts, [rows for rows, _ in groups])
+        return Paths.joined(parts, [rows for rows, _ in groups])
 
     def rays(self, state: State, users: Users) -> Rays:
         """Return the rays of users who share a state. A line of sight is the last path."""

@@ -1,21 +1,18 @@
 """Channels from a user's paths. Each sample's record brings its own, so drawing them needs no file."""
 
 from abc import abstractmethod
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from chanest_xr.arrays import FloatArray
-from chanest_xr.channels.rays import arrays_of, doppler_shares
-from chanest_xr.channels.source import GEOMETRY_SETTINGS, MOTION_SETTINGS, ChannelSource, Scenarios
+from chanest_xr.channels.rays import doppler_shares
+from chanest_xr.channels.source import GEOMETRY_SETTINGS, MOTION_SETTINGS, ChannelRecipe, ChannelSource, Scenarios
 from chanest_xr.channels.user_paths.table import PathTable, PositionPaths
 from chanest_xr.phy.antennas import direction
 from chanest_xr.phy.paths import Paths
-
-if TYPE_CHECKING:
-    from chanest_xr.recipe import Recipe
-    from chanest_xr.recipe.paths_file import PathsFile
 
 PATHS_PROFILE = "paths"
 """What the coordinate `profile` says of these samples."""
@@ -23,14 +20,28 @@ PATHS_FIELD = "paths"
 """The field of a sample's record that holds its `PathsReference`."""
 
 
-def user_paths_source(recipe: "Recipe", file: "PathsFile") -> ChannelSource:
+class DescribedPaths(Hashable, Protocol):
+    """What a recipe records of a paths file."""
+
+    latest_delay_ns: float
+    greatest_doppler_hz: float
+    antennas: tuple[int, int] | None
+    frequency_ghz: float | None
+
+    @property
+    def name(self) -> str: ...
+
+    def open(self) -> PathTable: ...
+
+
+def user_paths_source(recipe: ChannelRecipe, file: DescribedPaths) -> ChannelSource:
     return _PathsWithDirections(recipe, file) if file.antennas is None else _PathsBetweenAntennas(recipe, file)
 
 
 class _UserPaths(ChannelSource):
     conditions: tuple[str, ...] = ("path_gain", "delay_spread", "doppler")
 
-    def __init__(self, recipe: "Recipe", file: "PathsFile") -> None:
+    def __init__(self, recipe: ChannelRecipe, file: DescribedPaths) -> None:
         super().__init__(recipe, PATHS_PROFILE)
         self._file = file
 
@@ -120,17 +131,20 @@ class _PathsWithDirections(_UserPaths):
 
     @property
     def doppler_bounds_hz(self) -> tuple[float, float]:
-        return 0.0, self.recipe.stated_doppler_bounds_hz[1]
+        return 0.0, self.recipe.doppler_bounds_hz[1]
 
     def objections(self) -> dict[str, str]:
-        file, frequency_ghz = self._file, self.recipe.carrier.frequency_ghz
+        file, frequency_ghz = self._file, self.recipe.frequency_ghz
         if file.frequency_ghz and abs(frequency_ghz / file.frequency_ghz - 1) > 0.01:
             traced = f"{file.name} was traced at {file.frequency_ghz:g} GHz"
             return {"carrier.frequency_ghz": f"is {frequency_ghz:g}, but {traced}. Set it to that."}
-        changed = self.recipe.changed_settings
-        keys = [f"antennas.{side}_array.{key}" for side in ("tx", "rx") for key in ("polarization", "element")]
         reason = f"but the paths of {file.name} already hold one antenna's polarisation and pattern. Remove it."
-        return {key: f"is {changed[key]}, {reason}" for key in keys if key in changed}
+        for side, array in [("tx", self.recipe.antennas.tx_array), ("rx", self.recipe.antennas.rx_array)]:
+            if len(array.slants_deg) > 1:
+                return {f"antennas.{side}_array.polarization": f"is dual, {reason}"}
+            if array.directional:
+                return {f"antennas.{side}_array.element": f"is 3gpp, {reason}"}
+        return {}
 
     def _shifts_hz(self, scenarios: Scenarios, angles_deg: FloatArray) -> FloatArray:
         """Return each path's Doppler shift, (sample, path), from angles shaped (sample, 4, path)."""
@@ -146,7 +160,7 @@ class _PathsWithDirections(_UserPaths):
     def _between_antennas(self, scenario: Scenarios, paths: PositionPaths) -> PositionPaths:
         assert paths.angles_deg is not None
         # As in DeepMIMO, both arrays are numbered from their first element toward +y, and then toward +z.
-        base_station, user = (replace(array, facing=1) for array in arrays_of(self.recipe.antennas))
+        base_station, user = (replace(array, facing=1) for array in self.recipe.antennas.base_station_and_user)
         departing = base_station.steering(_directions(paths.angles_deg[:2]), centred=False)
         arriving = user.steering(_directions(paths.angles_deg[2:]), centred=False)
         gains = paths.gains * departing[:, None] * arriving
