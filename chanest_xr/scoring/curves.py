@@ -11,11 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from chanest_xr.analysis.json_values import without_nan
+from chanest_xr.dataset.provenance import training_sentences, training_text, trainings
 from chanest_xr.errors import DataError
 from chanest_xr.scoring import averages, saving
 from chanest_xr.scoring.averages import METRICS
 from chanest_xr.scoring.points import Label, point_text
-from chanest_xr.scoring.provenance import training_sentences, training_text, trainings
 from chanest_xr.scoring.results import INPUT, TARGET_BLER, TRUE_CHANNEL, Results, chosen_columns, printed
 from chanest_xr.scoring.runs import RunGroups
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from chanest_xr.arrays import IntArray
+from chanest_xr.dataset.provenance import TrainedOn
 from chanest_xr.errors import EstimatorError
 from chanest_xr.estimators.protocol import SIDE_INFORMATION, Grid
 from chanest_xr.fields import CONDITIONS
-from chanest_xr.scoring.provenance import TrainedOn
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ from dask.utils import SerializableLock
 from chanest_xr.arrays import ComplexArray
 from chanest_xr.blas import single_threaded_blas
 from chanest_xr.dataset.observations import Observer, grid_of
+from chanest_xr.dataset.provenance import followed_by
 from chanest_xr.dataset.schema import require
 from chanest_xr.dataset.streaming import Stream
 from chanest_xr.errors import EstimatorError, NotApplicable, StoreError
@@ -22,7 +23,6 @@ from chanest_xr.estimators.protocol import Grid, Observation
 from chanest_xr.packing import unpack_links
 from chanest_xr.scoring.declarations import Declarations
 from chanest_xr.scoring.lookup import find_estimator
-from chanest_xr.scoring.provenance import followed_by
 from chanest_xr.scoring.samples import Samples
 
 # Our note of what an object was fitted on. It is kept on the object, so that it follows a copy or a pickle.

@@ -14,12 +14,12 @@ import xarray as xr
 from chanest_xr.analysis.grouping import Bins, group
 from chanest_xr.analysis.json_values import without_nan
 from chanest_xr.dataset.description import in_words
+from chanest_xr.dataset.provenance import TrainedOn, training_sentences, training_text
 from chanest_xr.dataset.schema import conditions_of
 from chanest_xr.errors import DataError
 from chanest_xr.metrics import decibels
 from chanest_xr.scoring import averages, merging, saving
 from chanest_xr.scoring.averages import METRICS
-from chanest_xr.scoring.provenance import TrainedOn, training_sentences, training_text
 from chanest_xr.scoring.runs import RunGroups, alike_runs, row_names
 
 INPUT, TRUE_CHANNEL = "(input)", "(true channel)"

@@ -12,6 +12,7 @@ from chanest_xr.arrays import BoolArray, IntArray
 from chanest_xr.dataset.description import describe
 from chanest_xr.dataset.observations import grid_of
 from chanest_xr.dataset.overlap import count_seen, sample_keys
+from chanest_xr.dataset.provenance import Selection
 from chanest_xr.dataset.recipes import by_recipe
 from chanest_xr.dataset.schema import require
 from chanest_xr.dataset.selection import in_split, where
@@ -19,7 +20,6 @@ from chanest_xr.dataset.terms import Predicate
 from chanest_xr.errors import DataError
 from chanest_xr.estimators.protocol import Grid
 from chanest_xr.opening import Data, open_dataset
-from chanest_xr.scoring.provenance import Selection
 
 
 @dataclass(frozen=True, eq=False)
