@@ -4,13 +4,14 @@ import io
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import click
 
+from chanest_xr import progress
 from chanest_xr.reporting.rows import Table
 
 if TYPE_CHECKING:
@@ -125,28 +126,5 @@ def _print_columns(table: Table, columns: list[int], widths: list[int]) -> None:
             click.echo((" " * _GAP).join(padded).rstrip())
 
 
-@contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield a function that takes the work done and the total. The bar appears at its first call."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
-    columns = (
-        TextColumn(label, markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
-    )
-    bar = Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False)
-
-    def update(done: int, total: int) -> None:
-        if not bar.task_ids:
-            bar.add_task(label, completed=done, total=total)
-            bar.start()
-        bar.update(bar.task_ids[0], completed=done, total=total)
-
-    try:
-        yield update
-    finally:
-        if bar.task_ids:
-            bar.stop()
+def progress_bar(label: str) -> AbstractContextManager[progress.ProgressBar]:
+    return progress.progress_bar(True, label)

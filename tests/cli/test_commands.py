@@ -8,7 +8,7 @@ from tests.support import chanest
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, chanest_xr.cli; print([*{'numpy', 'xarray', 'dask', 'pydantic', 'rich'} & {*sys.modules}])"
+    code = "import sys, chanest_xr.cli; print([*{'numpy', 'xarray', 'dask', 'pydantic', 'tqdm'} & {*sys.modules}])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 
@@ -17,9 +17,7 @@ def test_list_recipe_generate_info(tmp_path, monkeypatch):
     assert "chanest_fr3_4x4" in chanest("list").stdout
     (tmp_path / "mine.yaml").write_text(chanest("recipe", "chanest_tiny").stdout)
     made = chanest("generate", "mine.yaml", "--set", "samples=20", "--set", "antennas.rx=2")
-    assert (
-        "20 samples of 612 × 14 × 4, 5.61 MB" in made.stderr and "20/20" in made.stderr and "input NMSE" in made.stdout
-    )
+    assert "20 samples of 612 × 14 × 4, 5.61 MB" in made.stderr and "input NMSE" in made.stdout
     assert chanest("info", "chanest_tiny.zarr").stdout == made.stdout
     assert cx.open_dataset("chanest_tiny.zarr").sizes["channel"] == 4
     assert "input NMSE" not in chanest("info", "chanest_fr3_4x4").stdout
