@@ -5,7 +5,7 @@ the same of fewer samples.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Protocol
@@ -15,6 +15,7 @@ import numpy as np
 from dask.base import is_dask_collection, tokenize
 
 from chanest_xr.arrays import IntArray
+from chanest_xr.scheduling import Installation
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +33,17 @@ class SampleSource:
     """Whether a row costs its whole chunk. No two tasks then share one."""
     simulates: bool = False
     """Whether loading is work for the CPU, and not waiting for storage."""
+    installation: Installation = field(default_factory=Installation.here)
 
-    def items_of(self, rows: IntArray) -> np.ndarray:
-        return rows if self.items is None else take_rows(self.items, rows)
+    def task(self, rows: IntArray) -> tuple[Callable[[], Mapping[str, np.ndarray]]]:
+        """Return a Dask task that loads some rows."""
+        load = partial(self.load, rows if self.items is None else take_rows(self.items, rows))
+        return (partial(_with_same_sources, self.installation, load) if self.simulates else load,)
+
+
+def _with_same_sources(installation: Installation, simulate: Callable[[], Any]) -> Any:
+    installation.check(Installation.here(), "The process that simulates")
+    return simulate()
 
 
 class _Rows:
@@ -65,10 +74,9 @@ class _Rows:
     def blocks(self) -> da.Array:
         """One task a block, whose value holds all the source's variables."""
         name = f"samples-{tokenize(self.source.token, self.rows)}"
-        items = self.source.items_of(self.rows)
         edges = [0, *self._block_ends().tolist()]
         graph = {
-            (name, index): (partial(self.source.load, items[start:stop]),)
+            (name, index): self.source.task(self.rows[start:stop])
             for index, (start, stop) in enumerate(pairwise(edges))
         }
         return da.Array(graph, name, (tuple(np.diff(edges).tolist()),), meta=np.empty(0, object))

@@ -20,6 +20,7 @@ from chanest_xr.arrays import BoolArray, IntArray
 from chanest_xr.dataset.chunking import by_sample, chunk_alike, usual_chunk_samples
 from chanest_xr.dataset.lazy import Reading, plan_of, reading_of, sources_of, take_rows
 from chanest_xr.fields import TENSORS
+from chanest_xr.progress import Progress, progress_bar
 from chanest_xr.scheduling import task_runner
 
 T = TypeVar("T")
@@ -89,7 +90,7 @@ def _direct_tasks(reading: Reading, key: Any, positions: IntArray) -> Graph:
     rows = reading.chosen.rows[positions]
     # A source's variables share this key, so that they are made together.
     loaded = (f"load-{source.token}", rows.tobytes())
-    return {loaded: (partial(source.load, source.items_of(rows)),), key: (itemgetter(reading.name), loaded)}
+    return {loaded: source.task(rows), key: (itemgetter(reading.name), loaded)}
 
 
 def _comes_in_whole_chunks(array: Any) -> bool:
@@ -220,7 +221,7 @@ class Stream:
         function: Callable[[IntArray, Block], T],
         *,
         chunks: Sequence[IntArray] | None = None,
-        progress: Callable[[int, int], None] | None = None,
+        progress: Progress = False,
         portable: bool = True,
     ) -> list[T]:
         """Return `function(positions, block)` for each chunk, run as Dask tasks on the cluster or on all cores.
@@ -231,16 +232,11 @@ class Stream:
         name = f"chunk-{uuid.uuid4().hex}"
         keys = [(name, index) for index in range(len(chunks))]
         results: dict[tuple[str, int], T] = {}
-        total = sum(map(len, chunks))
-        done = 0
 
         def on_result(key: tuple[str, int], result: T) -> None:
-            nonlocal done
             results[key] = result
-            done += len(chunks[key[1]])
-            if progress:
-                progress(done, total)
+            bar.advance(len(chunks[key[1]]))
 
-        with task_runner() as run:
+        with task_runner() as run, progress_bar(progress, "Samples", sum(map(len, chunks))) as bar:
             run(self._graph(name, function, chunks), keys, on_result, portable=portable and not self._fixed)
         return [results[key] for key in keys]

@@ -19,7 +19,7 @@ from chanest_xr.errors import StoreError
 from chanest_xr.fields import TENSORS
 from chanest_xr.generation.sources import find_recipe
 from chanest_xr.recipe import Recipe
-from chanest_xr.scheduling import Graph, check_version, task_runner
+from chanest_xr.scheduling import Graph, Installation, task_runner
 from chanest_xr.sim.scenarios import Scenarios, draw_scenarios, scenario_coordinates
 from chanest_xr.store import resuming
 from chanest_xr.store.arrays import Tensor, new_tensor
@@ -27,7 +27,6 @@ from chanest_xr.store.location import Location
 from chanest_xr.store.ownership import Owner
 from chanest_xr.store.reader import open_store
 from chanest_xr.store.writer import Progress, Record, StoreWriter, Tally, joined
-from chanest_xr.version import __version__
 
 _MEASURED_NAMES = list(MEASURED.names or ())
 
@@ -38,10 +37,10 @@ class _ChunkJob:
 
     recipe: Recipe
     writer: StoreWriter
-    version: str
+    installation: Installation
 
     def __call__(self, number: int, scenarios: Scenarios) -> Record:
-        check_version(self.version, __version__)  # A worker may join after the run has begun.
+        self.installation.check(Installation.here())  # A worker may join after the run has begun.
         chunks = self.writer.new_chunks()
         measured = fill_block(self.recipe, scenarios, {name: chunk.values for name, chunk in chunks.items()})
         record = self.writer.write_chunk(number, chunks) | {name: measured[name] for name in _MEASURED_NAMES}
@@ -66,7 +65,7 @@ def tensors_for(recipe: Recipe) -> dict[str, Tensor]:
 
 def chunk_graph(recipe: Recipe, writer: StoreWriter, scenarios: Scenarios, numbers: Iterable[int]) -> Graph:
     """Return one independent task for each chunk."""
-    job = _ChunkJob(recipe, writer, __version__)
+    job = _ChunkJob(recipe, writer, Installation.here())
     name = f"generate-{uuid.uuid4().hex}"
     chunks = writer.chunks
     return {(name, number): (partial(job, number, scenarios[chunks[number]]),) for number in numbers}

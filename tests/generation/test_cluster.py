@@ -10,6 +10,7 @@ import xarray as xr
 from distributed import Client
 
 import chanest_xr as cx
+from chanest_xr.channels.registry import NAMED_PROFILES
 from tests.support import CHANEST, aws_environment, free_port, listens, recipe, small, start, wait_until
 
 pytestmark = pytest.mark.slow
@@ -75,7 +76,11 @@ def test_the_active_client_is_used_and_its_workers_are_checked(cluster, tmp_path
     with pytest.raises(cx.ChanestError, match="unfinished"):
         cx.open_dataset("memory://unshared.zarr")
 
-    client.run(lambda: setattr(__import__("chanest_xr"), "__version__", "0.0.1"))
+    with monkeypatch.context() as patch, pytest.raises(cx.ChanestError, match="draws the profile Mine with no source"):
+        patch.setitem(NAMED_PROFILES, "Mine", NAMED_PROFILES["TDL-A"])
+        cx.generate(small(), tmp_path / "refused.zarr", scheduler=client.scheduler.address)
+
+    client.run(lambda: setattr(sys.modules["chanest_xr.scheduling"], "__version__", "0.0.1"))
     with pytest.raises(cx.ChanestError, match=r"has chanest_xr 0\.0\.1"):
         cx.generate(small(), tmp_path / "refused.zarr", scheduler=client.scheduler.address)
     assert not (tmp_path / "refused.zarr").exists()
@@ -83,8 +88,8 @@ def test_the_active_client_is_used_and_its_workers_are_checked(cluster, tmp_path
 
 def test_a_cluster_without_workers_says_so_and_then_gives_up(cluster, tmp_path, monkeypatch, caplog):
     client, workers = cluster
-    monkeypatch.setattr("chanest_xr.scheduling.clusters.SILENCE_S", 0.1)
-    monkeypatch.setattr("chanest_xr.scheduling.clusters.PATIENCE_S", 1)
+    monkeypatch.setattr("chanest_xr.scheduling.SILENCE_S", 0.1)
+    monkeypatch.setattr("chanest_xr.scheduling.PATIENCE_S", 1)
 
     def kill_workers(done, _):
         for worker in workers * (done > 0):

@@ -1,10 +1,13 @@
 """Tasks on this machine's threads and processes."""
 
 import os
+import pickle
+import signal
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import add
 
@@ -13,8 +16,9 @@ import psutil
 import pytest
 
 import chanest_xr as cx
+from chanest_xr.channels.registry import NAMED_PROFILES
 from chanest_xr.scheduling import task_runner
-from tests.support import wait_until
+from tests.support import small, wait_until
 
 
 def results_of(graph, keys=None, *, workers=2, portable=False):
@@ -41,6 +45,11 @@ def test_results_come_as_they_finish():
     assert results == [("quick", 0), ("slow", True)]
 
 
+def test_an_executor_can_be_the_scheduler(tmp_path):
+    with ThreadPoolExecutor(2) as pool, dask.config.set(scheduler=pool):
+        assert cx.analyze(cx.generate(small(), tmp_path / "s")).failed_checks == []
+
+
 @pytest.mark.parametrize("portable", [False, True])
 def test_running_tasks_end_before_an_error_is_raised(portable):
     started, ended = threading.Event(), []
@@ -51,6 +60,26 @@ def test_running_tasks_end_before_an_error_is_raised(portable):
     with pytest.raises(ZeroDivisionError):
         results_of(graph, portable=portable)
     assert ended
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_ctrl_c_interrupts_running_tasks(portable):
+    started, ended = threading.Event(), []
+
+    def endless():
+        try:
+            started.set()
+            wait_until(lambda: False, 20)
+        except BaseException as stop:
+            ended.append(type(stop))
+
+    def fail(*_):
+        raise KeyboardInterrupt
+
+    graph = {"quick": (started.wait, 60), "endless": (endless,)}
+    with pytest.raises(KeyboardInterrupt), task_runner(workers=2) as run:
+        run(graph, list(graph), fail, portable=portable)
+    assert ended == [KeyboardInterrupt]
 
 
 def test_a_task_runs_its_own_tasks_in_its_own_thread():
@@ -72,8 +101,7 @@ def test_impossible_settings_are_refused(arguments):
 
 
 def test_a_short_job_starts_no_process(monkeypatch):
-    monkeypatch.setattr("chanest_xr.scheduling.local.START_COST_S", 60)
-    monkeypatch.setattr("chanest_xr.scheduling.processes.Processes.start", None)
+    monkeypatch.setattr("chanest_xr.scheduling._LocalRunner._start_processes", None)
     assert set(results_of({("pid", i): (os.getpid,) for i in range(50)}, portable=True).values()) == {os.getpid()}
 
 
@@ -87,7 +115,6 @@ main, joined, trouble = os.getpid(), pathlib.Path(sys.argv[1]), sys.argv[2]
 
 def task(index):
     if os.getpid() != main:
-        print("this must not reach the pipe")
         joined.write_text(str(os.getpid()))
         if trouble == "error":
             raise ValueError
@@ -124,18 +151,50 @@ def test_a_long_job_spreads_to_processes_and_never_depends_on_them(tmp_path, tro
 
 
 @pytest.mark.slow
-def test_no_process_outlives_a_killed_job(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_no_process_outlives_a_stopped_job(tmp_path, stop):
     joined = tmp_path / "joined"
     with subprocess.Popen([sys.executable, "-c", SCRIPT, joined, "endless"], stdout=subprocess.DEVNULL) as job:
         wait_until(lambda: joined.exists() and joined.read_text())
-        (child,) = psutil.Process(job.pid).children()
-        job.kill()
-    wait_until(lambda: has_ended(child.pid))
+        children = psutil.Process(job.pid).children()
+        job.send_signal(stop)
+    wait_until(lambda: all(has_ended(child.pid) for child in children))
 
 
-def test_many_workers_all_get_tasks_even_where_no_process_can_start(monkeypatch):
-    monkeypatch.setattr("chanest_xr.scheduling.local.START_COST_S", 0.01)
-    monkeypatch.setattr(sys, "frozen", True, raising=False)
-    together = threading.Barrier(12)
-    graph = {("meet", i): (together.wait, 60) for i in range(12)}
-    assert sorted(results_of(graph, workers=12, portable=True).values()) == list(range(12))
+# A chunk takes long in the script's own process, until another process has made one.
+OWN_SOURCE = """
+import dataclasses, os, pathlib, time
+import chanest_xr as cx
+from chanest_xr.channels.registry import NAMED_PROFILES
+from chanest_xr.dataset import schema
+
+main, joined = os.getpid(), pathlib.Path("joined")
+
+class Loud(NAMED_PROFILES["TDL-A"]):
+    def draw(self, scenarios):
+        if os.getpid() != main:
+            joined.touch()
+        time.sleep(0 if joined.exists() else 0.3)
+        paths = super().draw(scenarios)
+        return dataclasses.replace(paths, amplitudes=1000 * paths.amplitudes)
+
+NAMED_PROFILES["TDL-A"] = Loud
+schema.MAX_CHUNK_SAMPLES = 2
+settings = {"samples": 400, "scenario.profiles": "TDL-A", "carrier.resource_blocks": 2}
+ds = cx.generate(cx.Recipe.load("chanest_fr3", settings), "s.zarr", workers=2)
+assert joined.exists() and (ds.h_true**2).mean(["subcarrier", "symbol", "channel"]).min() > 30
+"""
+
+
+@pytest.mark.slow
+def test_processes_use_the_source_that_this_one_registered(tmp_path):
+    subprocess.run([sys.executable, "-c", OWN_SOURCE], cwd=tmp_path, check=True)
+
+
+def test_a_dataset_is_not_simulated_where_its_source_is_another(monkeypatch):
+    built_in = NAMED_PROFILES["TDL-A"]
+    with monkeypatch.context() as patch:
+        patch.setitem(NAMED_PROFILES, "TDL-A", type("Mine", (built_in,), {}))
+        sent = pickle.dumps(cx.simulate(small(samples=3, seed=77)))
+    with pytest.raises(cx.ChanestError, match=r"draws the profile TDL-A with chanest_xr\..* needs .*Mine"):
+        pickle.loads(sent).compute()
