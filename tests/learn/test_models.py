@@ -33,6 +33,48 @@ def test_published_sizes(name, count):
     assert sum(p.numel() for p in MODELS[name](grid_of(cx.simulate("chanest_tiny"))).parameters()) == count
 
 
+def with_fixed_weights(model):
+    """No weight is left at zero, and none depends on torch's generator."""
+    random = np.random.RandomState(0)
+    for _, weight in sorted(model.named_parameters()):
+        spread = weight[0].numel() ** -0.5 if weight.ndim > 1 else 0.3
+        weight.data = torch.tensor(random.normal(0, spread, weight.shape), dtype=torch.float32)
+    return model
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_weight_reaches_the_output(name):
+    model, arguments = network_and_arguments(name, antennas={"rx": 2})
+    with_fixed_weights(model)(*arguments).square().mean().backward()
+    idle = [key for key, weight in model.named_parameters() if weight.grad is None or not weight.grad.any()]
+    assert idle == []
+
+
+@pytest.mark.parametrize(("name", "expected"), [
+    ("paper_cnn", [28.9931, 37.2392, -33.8523]),
+    ("reesnet", [4.32802, 41.5355, -106.304]),
+    ("helena", [83.3578, -66.3242, -4.96669]),
+    ("adafortitran", [60.4524, 4.76396, -16.597]),
+    ("delay_net", [-39.9641, -65.486, 9.68521]),
+])  # fmt: skip
+def test_weights_of_0_2_0_still_compute_the_same(name, expected):
+    model, arguments = network_and_arguments(name, antennas={"tx": 2, "rx": 2})
+    with torch.no_grad():
+        output = with_fixed_weights(model)(*arguments).numpy().ravel()
+    projections = np.random.RandomState(1).normal(size=(3, len(output))) @ output
+    np.testing.assert_allclose(projections, expected, atol=1e-3 * np.linalg.norm(expected))
+
+
+def test_adafortitran_s_layers_are_torch_s_transformer_layers():
+    ours = with_fixed_weights(network_and_arguments("adafortitran")[0]).encoder[0]
+    theirs = torch.nn.TransformerEncoderLayer(128, 4, 256, activation="gelu", batch_first=True).eval()
+    theirs.self_attn.in_proj_weight, theirs.self_attn.in_proj_bias = ours.query_key_value.parameters()
+    theirs.self_attn.out_proj, theirs.linear1, theirs.linear2 = ours.from_heads, ours.mix[0], ours.mix[-1]
+    theirs.norm1, theirs.norm2 = ours.after_attention, ours.after_mixing
+    tokens = torch.randn(2, 9, 128)
+    torch.testing.assert_close(ours(tokens), theirs(tokens), atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_flops_grow_with_the_links(name):
     one, two = (

@@ -77,6 +77,54 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, options):
         assert history(tmp_path / "resumed", key) == history(tmp_path / "whole", key)
 
 
+def test_clipping_limits_each_step(tmp_path):
+    options = {"optimizer": torch.optim.SGD, "learning_rate": 1, "batch_size": 32, "clip_norm": 1e-3}
+    trained = learn.train(tiny(), Gain, tmp_path, epochs=1, **options)
+    assert abs(trained.model.gain.item() - 1) == pytest.approx(1e-3, rel=1e-3)
+
+
+def test_training_leaves_the_caller_s_random_numbers_alone(tmp_path):
+    before = torch.get_rng_state()
+    learn.train(tiny(), lambda: two_layers(torch.nn.Dropout()), tmp_path, epochs=1)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+class Watcher(Gain):
+    """Keeps the batches that it is trained on."""
+
+    reads = ("h_input", "h_pilot")
+
+    def __init__(self):
+        super().__init__()
+        self.batches = []
+
+    def forward(self, h_input, h_pilot):
+        self.batches += [(h_input, h_pilot)] if torch.is_grad_enabled() else []
+        return super().forward(h_input)
+
+
+def test_crops_cover_the_band_and_keep_pilots_with_their_grid(tmp_path):
+    ds = cx.simulate(small(samples=40, pilots={"symbols": [3], "subcarrier_step": 4}, receiver__input="ls"))
+    watcher = Watcher()
+    learn.train(ds, watcher, tmp_path, epochs=1, batch_size=1, crop=24)
+    starts = set()
+    for h_input, h_pilot in watcher.batches:
+        torch.testing.assert_close(h_input[:, :, 3, ::4], h_pilot)
+        starts.add(int(np.argwhere(ds.h_input.values[:, 3, 0] == h_input[0, 0, 3, 0].item())[0, 0]))
+    assert starts == {0, 12, 24}
+
+
+def test_pilot_consistency_hides_the_noise_of_its_target(tmp_path):
+    # The model sees h + n + w/2, so with a target whose noise is independent the best gain is 1 / (1 + 1.25).
+    flat = {"snr_db": 0, "delay_spread_ns": 0, "doppler_hz": 0, "profiles": ["TDL-A"]}
+    everywhere = {"symbols": list(range(14)), "subcarrier_step": 1}
+    ds = tiny(samples=600, scenario=flat, pilots=everywhere, receiver__input="ls")
+    options = {"optimizer": torch.optim.SGD, "learning_rate": 0.4, "batch_size": 480}
+    trained = learn.train(ds, Gain, tmp_path, epochs=4, mode="pilot_consistency", **options)
+    # Correlated noise would give 0.78 or more.
+    assert trained.model.gain.item() == pytest.approx(1 / 2.25, abs=0.05)
+
+
 def test_a_model_reads_declared_conditions(tmp_path):
     ds = tiny()
     trained = learn.train(ds, Wiener, tmp_path, epochs=1)
