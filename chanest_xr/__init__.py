@@ -10,6 +10,7 @@ from chanest_xr.fields import CONDITIONS
 
 # The names in `__init__.pyi` load on first use, so that `chanest --help` does not wait for xarray and Dask.
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in __all__ if name != "learn"]  # `import *` must work without torch.
 
 
 def _add_accessor_to_xarray() -> None:

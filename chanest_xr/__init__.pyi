@@ -1,3 +1,4 @@
+from . import learn as learn
 from .analysis.overview import analyze as analyze
 from .bundled import catalog_path as catalog_path
 from .dataset.own import from_arrays as from_arrays

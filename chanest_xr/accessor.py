@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from dask.base import is_dask_collection
 
@@ -12,6 +13,7 @@ from chanest_xr.dataset.antennas import antennas_of
 from chanest_xr.dataset.classes import as_ours
 from chanest_xr.dataset.lazy import per_sample
 from chanest_xr.dataset.recipes import recipe_of
+from chanest_xr.dataset.schema import MEASURED, conditions_of
 from chanest_xr.dataset.selection import select
 from chanest_xr.errors import DataError
 from chanest_xr.recipe import Recipe
@@ -39,6 +41,12 @@ class _Accessor:
 
 @xr.register_dataset_accessor("chanest")
 class DatasetAccessor(_Accessor):
+    def conditions(self) -> pd.DataFrame:
+        """Return a table with a row for each sample: its conditions, split and seed. Nothing is simulated or read."""
+        labels = [name for name in ("position", "split", "seed") if name in self._data]
+        names = [name for name in conditions_of(self._data) if name not in (MEASURED.names or ())] + labels
+        return pd.DataFrame({name: self._data[name].to_numpy() for name in names}, self._data.get_index("sample"))
+
     def complex(self, name: str) -> xr.DataArray:
         """Return a tensor as lazy complex values: (sample, rx, tx, subcarrier, symbol), or (sample, rx, tx, pilot)."""
         packed_names = [str(key) for key, variable in self._data.variables.items() if _channel_of(variable)]

@@ -35,9 +35,10 @@ def single_threaded_blas() -> Iterator[None]:
         if not _running:
             _counts_before[:] = [library.get_num_threads() for library in _libraries()]
         _running += 1
-        for library in _libraries():
-            _set_threads(library, 1)
     try:
+        with _lock:
+            for library in _libraries():
+                _set_threads(library, 1)
         yield
     finally:
         with _lock:

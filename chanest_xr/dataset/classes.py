@@ -5,28 +5,15 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
-import pandas as pd
 import xarray as xr
 
-from chanest_xr.dataset.masks import columns_of, is_numeric
+from chanest_xr.dataset.masks import columns_of
 from chanest_xr.dataset.selection import select
 
 _BINARY_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _COMPARISONS = ("lt", "le", "gt", "ge")
 # These hand back whatever object the user gives them, which is not ours to change.
 _PASS_THROUGH = ("pipe", "get")
-
-
-def _by_conditions(data: Any, labels: Mapping[Any, Any]) -> dict[str, Any]:
-    """Return the labels that select by the samples' coordinates. xarray keeps those that name single samples."""
-    columns = columns_of(data)
-    conditions = {name: label for name, label in labels.items() if name in columns and name not in data.xindexes}
-    if len(conditions) == 1:
-        ((name, label),) = conditions.items()
-        names_samples = is_numeric(columns[name]) and not isinstance(label, slice)
-        if names_samples and pd.Index(columns[name].to_numpy()).is_unique:
-            return {}
-    return conditions
 
 
 class _Selects:
@@ -44,13 +31,15 @@ class _Selects:
 
         `ds.sel(snr > 20)`, `ds.sel(ds.snr > 20)`, `ds.sel("snr > 20 and profile = TDL-A")` and
         `ds.sel(snr=slice(20, None), profile=["TDL-A", "TDL-B"])` each keep the samples that match, in their order.
+        The `sample` dimension stays, however few match.
         """
         tests = []
         if isinstance(indexers, Mapping):
             labels = {**indexers, **labels}
         elif indexers is not None:
             tests.append(indexers)
-        conditions = {} if method else _by_conditions(self, labels)
+        columns = set() if method else columns_of(self).keys() - self.xindexes.keys()
+        conditions = {name: label for name, label in labels.items() if name in columns}
         others = {name: label for name, label in labels.items() if name not in conditions}
         # xarray's part goes first, since it may be a mask or a list of all the samples.
         data = super().sel(others, method, tolerance, drop)  # type: ignore[misc]
@@ -59,6 +48,13 @@ class _Selects:
 
 class Dataset(_Selects, xr.Dataset):
     __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        """Index as xarray does. A list of conditions leaves out other coordinates that only simulating would give."""
+        found = as_ours(super().__getitem__(key))
+        if isinstance(key, list) and all(name in columns_of(self) for name in key):
+            return found.drop_vars([name for name, label in found.coords.items() if label.chunks and name not in key])
+        return found
 
     @wraps(xr.Dataset.to_zarr)
     def to_zarr(self, *args: Any, **options: Any) -> Any:

@@ -11,9 +11,8 @@ import numpy as np
 import xarray as xr
 from dask.base import tokenize
 
-from chanest_xr.dataset.chunking import by_sample, chunk_alike
 from chanest_xr.dataset.lazy import SampleArray, per_sample
-from chanest_xr.dataset.streaming import Block, as_block
+from chanest_xr.dataset.streaming import Block, as_block, by_sample, chunk_alike
 
 
 def derived_array(

@@ -154,29 +154,34 @@ def _along(axis: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index)
 
 
-@dataclass(frozen=True, eq=False)
+def as_it_is_now(array: Any) -> Any:
+    """Return a lazy array that assigning into this one will not change. Only its name and graph are copied."""
+    return array.copy() if isinstance(array, da.Array) else array
+
+
 class _Derived:
     """The result of a function that treats each sample alone."""
 
-    function: Callable[..., da.Array]
-    inputs: Sequence[Any]
-    input_axis: int
-    axis: int
+    def __init__(self, function: Callable[..., da.Array], inputs: Sequence[Any], input_axis: int, axis: int) -> None:
+        self.function = function
+        self.inputs = list(map(as_it_is_now, inputs))
+        self.input_axis = input_axis
+        self.axis = axis
 
     def build(self) -> da.Array:
         return self.function(*self.inputs)
 
     def choose(self, positions: IntArray) -> da.Array:
         inputs = [array[_along(self.input_axis % array.ndim, positions)] for array in self.inputs]
-        return SampleArray.of(replace(self, inputs=inputs))
+        return SampleArray.of(_Derived(self.function, inputs, self.input_axis, self.axis))
 
 
-@dataclass(frozen=True, eq=False)
 class _Joined:
     """Arrays whose samples follow each other."""
 
-    inputs: Sequence[da.Array]
-    axis: int
+    def __init__(self, inputs: Sequence[da.Array], axis: int) -> None:
+        self.inputs = list(map(as_it_is_now, inputs))
+        self.axis = axis
 
     def build(self) -> da.Array:
         return da.concatenate(self.inputs, self.axis)
@@ -299,6 +304,8 @@ def per_sample(function: Callable[..., da.Array], *arrays: Any, axis: int = -1) 
 
     The function treats each sample alone. The samples are the arrays' last axis, and `axis` of the result.
     """
+    # One in memory is copied, as Dask would copy it, so that later edits do not reach the result.
+    arrays = tuple(array if is_dask_collection(array) else np.array(array) for array in arrays)
     built = function(*arrays)
     return SampleArray.of(_Derived(function, arrays, -1, axis % built.ndim), built)
 

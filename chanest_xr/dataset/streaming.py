@@ -17,9 +17,10 @@ import xarray as xr
 from dask.optimization import cull
 
 from chanest_xr.arrays import BoolArray, IntArray
-from chanest_xr.dataset.chunking import by_sample, chunk_alike, usual_chunk_samples
-from chanest_xr.dataset.lazy import Reading, plan_of, reading_of, sources_of, take_rows
-from chanest_xr.fields import TENSORS
+from chanest_xr.dataset.lazy import Reading, as_it_is_now, plan_of, reading_of, sources_of, take_rows
+from chanest_xr.dataset.schema import Layout
+from chanest_xr.errors import DataError
+from chanest_xr.fields import FIELDS, TENSORS
 from chanest_xr.progress import Progress, progress_bar
 from chanest_xr.scheduling import task_runner
 
@@ -44,6 +45,52 @@ def ahead(function: Callable[[T], U], items: Iterable[T], depth: int = 2, thread
         finally:
             for future in pending:
                 future.cancel()
+
+
+def _in_stored_order(dataset: xr.Dataset, name: str) -> Any:
+    """Return a variable's array with its axes as in a store, the sample last."""
+    variable = dataset[name].variable
+    dims = FIELDS[name].dims if name in FIELDS else (*(dim for dim in variable.dims if dim != "sample"), "sample")
+    if set(dims) != set(variable.dims):
+        raise DataError(f"{name} has the dimensions {variable.dims}, but needs {dims}. Select with lists or slices.")
+    return as_it_is_now((variable if variable.dims == dims else variable.transpose(*dims)).data)
+
+
+def _usual_chunk_samples(arrays: Iterable[Any], samples: int) -> int:
+    return Layout(max(samples, 1), {str(place): array.shape[:-1] for place, array in enumerate(arrays)}).chunk_samples
+
+
+def chunk_alike(arrays: Sequence[Any]) -> list[dask.array.Array]:
+    """Return arrays whose last axis is the sample as Dask arrays, all cut alike and along that axis only."""
+    usual = _usual_chunk_samples(arrays, arrays[0].shape[-1])
+    existing = [array.chunks[-1] for array in arrays if dask.is_dask_collection(array)]
+    sizes = existing[0] if existing and max(existing[0]) <= 4 * usual else usual
+    return [_chunked(array, (*array.shape[:-1], sizes)) for array in arrays]
+
+
+def by_sample(dataset: xr.Dataset, names: Sequence[str]) -> dict[str, Any]:
+    """Return the variables' arrays, lazy or not, with their axes as in a store."""
+    return {name: _in_stored_order(dataset, name) for name in names}
+
+
+def _chunked(array: Any, chunks: tuple[Any, ...]) -> dask.array.Array:
+    if dask.is_dask_collection(array):
+        return array.rechunk(chunks)
+    # Naming an array in memory at random spares Dask hashing all of it.
+    return dask.array.from_array(_Uncopied(array), chunks, name=False, meta=array[..., :0])
+
+
+class _Uncopied:
+    """Keeps Dask from copying an array."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+        self.shape = values.shape
+        self.dtype = values.dtype
+        self.ndim = values.ndim
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return self.values[key]
 
 
 def _take(rows: IntArray, *pieces: np.ndarray) -> np.ndarray:
@@ -154,7 +201,7 @@ class Stream:
     def _cuts(self, kept: IntArray, most_samples: int | None) -> IntArray:
         for chunks in self._fixed.values():
             return np.searchsorted(kept, chunks.starts)
-        length = usual_chunk_samples(self._arrays.values(), len(kept))
+        length = _usual_chunk_samples(self._arrays.values(), len(kept))
         for array in filter(plan_of, self._arrays.values()):
             if _comes_in_whole_chunks(array):
                 return np.cumsum(array[..., kept].chunks[-1])
@@ -174,6 +221,11 @@ class Stream:
         return self._client is not None
 
     @property
+    def is_portable(self) -> bool:
+        """Whether each chunk's task can run alone, in another process."""
+        return not self._fixed
+
+    @property
     def simulates(self) -> bool:
         """Whether reading is known to run the simulator."""
         return any(source and source.simulates for array in self._arrays.values() for source in sources_of(array))
@@ -188,7 +240,7 @@ class Stream:
         whole_samples = chosen.rechunk((*chosen.shape[:-1], chosen.chunks[-1]))
         return _Chunks(whole_samples).tasks((_VARIABLE, name), np.arange(len(positions)))
 
-    def _graph(self, name: str, function: Callable[[IntArray, Block], Any], chunks: Sequence[IntArray]) -> Graph:
+    def graph(self, name: str, function: Callable[[IntArray, Block], Any], chunks: Sequence[IntArray]) -> Graph:
         """Return the tasks that put `function(positions, block)` of each chunk under the key (name, index)."""
         function_key = f"function-{name}"
         graph: Graph = {function_key: (partial(_itself, function),)}
@@ -207,7 +259,7 @@ class Stream:
         """Return the samples at any positions. The work is done in this thread, so a forked process can do it."""
         name = f"read-{uuid.uuid4().hex}"
         get = self._client.get if self._client else dask.get
-        return dict(get(self._graph(name, _only_block, [np.asarray(positions)]), (name, 0)))
+        return dict(get(self.graph(name, _only_block, [np.asarray(positions)]), (name, 0)))
 
     def map(self, function: Callable[[IntArray, Block], T]) -> Iterator[T]:
         """Yield `function(positions, block)` for each chunk, in order, working a little ahead in this process."""
@@ -238,5 +290,5 @@ class Stream:
             bar.advance(len(chunks[key[1]]))
 
         with task_runner() as run, progress_bar(progress, "Samples", sum(map(len, chunks))) as bar:
-            run(self._graph(name, function, chunks), keys, on_result, portable=portable and not self._fixed)
+            run(self.graph(name, function, chunks), keys, on_result, portable=portable and self.is_portable)
         return [results[key] for key in keys]

@@ -40,7 +40,6 @@ OPERATIONS = {
     "no sample": lambda d: d.isel(sample=[]),
     "sel": lambda d: d.sel(sample=slice(3, 9), symbol=2, drop=True),
     "sel by a dict": lambda d: d.sel({"sample": [4, 1]}),
-    "sel by a seed": lambda d: d.sel(seed=d.seed.values[7]),
     "sel the nearest": lambda d: d.sortby("snr").sel(snr=3.0, method="nearest"),
     "loc": lambda d: d.loc[{"sample": [3, 2]}],
     "pointwise": lambda d: d.isel(sample=xr.DataArray([1, 2], dims="p"), symbol=xr.DataArray([0, 5], dims="p")),

@@ -166,6 +166,44 @@ def test_assigning_into_a_lazy_tensor_is_not_planned_away(lazy):
     assert not changed.h_true.isel(sample=[4]).values.any() and lazy.h_true.isel(sample=[4]).values.any()
 
 
+MADE_EARLIER = {
+    "a copy": lambda d: d.h_input.copy(),
+    "a copy of a crop": lambda d: d.h_input.isel(subcarrier=slice(6)).copy(),
+    "a copy of a transpose": lambda d: d.h_input.transpose("sample", ...).copy(),
+    "a join": lambda d: xr.concat([d, d], "sample").h_input,
+    "complex values": lambda d: d.chanest.complex("h_input"),
+    "an estimate": lambda d: cx.estimate(d, lambda observation: observation.h_input),
+}
+
+
+@pytest.mark.parametrize("prepare", [xr.Dataset.copy, xr.Dataset.compute, lambda d: d + 0])
+@pytest.mark.parametrize("made", MADE_EARLIER)
+def test_assigning_changes_nothing_that_was_made_earlier(lazy, prepare, made):
+    data = prepare(lazy.isel(sample=slice(4)))
+    earlier = MADE_EARLIER[made](data)
+    before = earlier.isel(sample=[0, 1]).values.copy()
+    data["h_input"][{"sample": 0}] = 0
+    np.testing.assert_array_equal(earlier.isel(sample=[0, 1]), before)
+    np.testing.assert_allclose(earlier.compute().isel(sample=[0, 1]), before, atol=1e-5)
+
+
+def test_the_sample_dimension_stays_however_few_samples_match():
+    ds = cx.simulate(small(samples=6, scenario__snr_db=[0, 10, 20]))
+    once = ds.isel(sample=np.unique(ds.snr, return_index=True)[1])
+    for data, count in [(ds, 2), (once, 1)]:
+        assert data.sel(snr=10).sizes["sample"] == data.h_true.sel(snr=[10, 30]).sizes["sample"] == count
+        assert data.sel(snr=30).sizes["sample"] == 0
+    assert ds.sel(seed=ds.seed.item(4)).sample.values.tolist() == [4]
+
+
+def test_conditions_become_a_table_without_simulating(simulated_seeds):
+    ds = cx.simulate(small()).sel(snr > 0)
+    for table in (ds[["snr", "doppler"]].to_dataframe(), ds.chanest.conditions()):
+        assert table.doppler.tolist() == ds.doppler.values.tolist() and table.index.equals(ds.get_index("sample"))
+        assert {"profile", "split"} <= set(table) and not simulated_seeds
+    assert ds[["snr", "nmse"]].to_dataframe().nmse.notna().all()
+
+
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
 @pytest.mark.parametrize("step", ["nothing", "concat", "arithmetic", "an array"])
 def test_any_selection_can_be_saved(ds, tmp_path, step):
