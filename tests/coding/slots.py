@@ -1,14 +1,17 @@
 """A recipe's slots in memory, with their detector."""
 
+import numpy as np
+
 import chanest_xr as cx
 from chanest_xr.dataset.observations import grid_of
 from chanest_xr.packing import unpack_links
 from chanest_xr.scoring.detection import Detector
+from tests.support import recipe
 
 
 class Slots:
-    def __init__(self, recipe, code_rate=None):
-        dataset = cx.simulate(recipe).compute()
+    def __init__(self, source, code_rate=None):
+        dataset = (cx.simulate(source) if isinstance(source, cx.Recipe) else source).compute()
         self.grid = grid_of(dataset)
         self.detector = Detector.of(dataset, self.grid, code_rate)
         self.block = {name: dataset[name].to_numpy().T for name in Detector.names}
@@ -17,3 +20,10 @@ class Slots:
 
     def score(self, channels):
         return self.detector(self.block, channels)
+
+
+def in_white_noise(snr_db, code_rate=None, **settings):
+    slots = Slots(recipe(scenario__snr_db=snr_db, **settings), code_rate)
+    sent = slots.block["x_sent"]
+    slots.block["y_received"] = sent + np.random.default_rng(0).normal(0, (10 ** (-snr_db / 10) / 2) ** 0.5, sent.shape)
+    return slots.score(np.ones_like(slots.truth))

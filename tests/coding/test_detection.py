@@ -4,12 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.special import erfc
 
 import chanest_xr as cx
 from chanest_xr.dataset.observations import grid_of
 from chanest_xr.errors import DataError
 from chanest_xr.scoring.detection import Detector
-from tests.coding.slots import Slots
+from tests.coding.slots import Slots, in_white_noise
 from tests.support import small
 
 CLEAN = {"snr_db": 60, "doppler_hz": 0, "delay_spread_ns": 10, "profiles": "TDL-A"}
@@ -57,3 +58,35 @@ def test_a_code_rate_needs_a_payload():
     assert Detector.of(dataset, grid_of(dataset)) is None
     with pytest.raises(DataError, match="payload=16qam"):
         Detector.of(dataset, grid_of(dataset), 0.5)
+
+
+def test_bit_errors_and_evm_in_white_noise_follow_the_closed_forms():
+    scores, noise = in_white_noise(10, samples=6, payload="16qam"), 0.1
+    tail = erfc(np.array([1, 3, 5]) / np.sqrt(10 * noise)) / 2
+    # Three standard errors of 48,960 symbols.
+    assert scores["ber"].mean() == pytest.approx(tail @ [3, 2, -1] / 4, rel=0.03)
+    assert scores["evm_squared"].mean() == pytest.approx(noise / (1 + noise), rel=0.015)
+
+
+def test_blocks_decode_from_the_snr_that_sionna_needs():
+    # Sionna's decoder loses 10% of these blocks at 6.5 dB.
+    below, above = (in_white_noise(snr, 0.5, samples=6, payload="16qam")["bler"] for snr in (5.9, 6.75))
+    assert below.all() and not above.any()
+
+
+def test_some_receive_antennas_are_scored_with_their_own_signal():
+    dataset = cx.simulate(small(samples=2, payload="qpsk", scenario=CLEAN, antennas={"rx": 3, "correlation": "low"}))
+    slots = Slots(dataset.isel(channel=dataset.rx > 0))
+    assert not slots.score(slots.truth)["ber"].any()
+
+
+@pytest.mark.parametrize(("payload", "antennas", "ber", "evm_squared"), [
+    ("64qam", {}, 0.358681, 0.617876),
+    ("16qam", {"tx": 2, "rx": 4, "correlation": "low"}, 0.269391, 0.522037),
+    ("qpsk", {"tx": 4, "rx": 4, "correlation": "high"}, 0.363891, 0.895527),
+])  # fmt: skip
+def test_bit_errors_and_evm_keep_the_values_that_old_results_hold(payload, antennas, ber, evm_squared):
+    """These are from release 0.2.0, whose results can be merged with new ones."""
+    slots = Slots(small(samples=20, carrier__resource_blocks=12, payload=payload, antennas=antennas))
+    scores = slots.score(slots.input)
+    assert (scores["ber"].mean(), scores["evm_squared"].mean()) == pytest.approx((ber, evm_squared), rel=1e-4)

@@ -72,3 +72,10 @@ def test_a_slots_outcome_does_not_depend_on_its_batch():
     together = lost(block, soft)
     assert 10 < together.sum() < 90
     assert together.tolist() == [lost(block, alone[None])[0] for alone in soft]
+
+
+def test_the_checks_overrule_llrs_that_are_far_too_sure():
+    block = TransportBlock(2000, 1, 2, 0.5)
+    soft = noisy_zeros(block, 5, 8)
+    soft[:, 100:1000:50, 0] = -800
+    assert not lost(block, soft).any()
