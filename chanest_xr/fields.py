@@ -75,6 +75,7 @@ COORDINATES = _by_name(
     Condition("distance", "distance from the base station", "m"),
     Condition("path_gain", "path gain", "dB"),
     Field("position", "position in the paths file"),
+    Field("channel_id", "hash of the position's paths"),
     Field("split", "split"),
     Field("seed", "seed of the sample"),
     Field("nmse", "linear NMSE of the input", "1"),

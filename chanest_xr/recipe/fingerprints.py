@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from chanest_xr.recipe.keys import flatten, nest
+from chanest_xr.recipe.paths_file import PathsFile
 
 # The rule: a key counts only while it differs from its default, so adding one changes no recipe's fingerprint.
 # The keys of the first release count always. Never add to them.
@@ -26,6 +27,8 @@ _ALWAYS_COUNTED = {
 }
 # These say what a recipe is called, and decide no value.
 _LABELS = ("name", "overridden")
+SAMPLES_PER_CELL = 10
+SPLIT_CONDITIONS = ("snr", "doppler", "delay_spread")
 
 
 def deciding_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,3 +46,25 @@ def fingerprint(settings: Mapping[str, Any], changed: Mapping[str, Any], version
     if versions:
         hashed["versions"] = dict(versions)
     return hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def bins_per_condition(samples: int, profiles: int, conditions: int) -> int:
+    """Return into how many bins each condition is cut. A cell of samples has one profile, and one bin of each."""
+    return max(2, int((samples / profiles / SAMPLES_PER_CELL) ** (1 / conditions) + 1e-9))
+
+
+def cells_are_too_small(samples: int, profiles: int, conditions: int, shares: Sequence[float]) -> bool:
+    """Say whether a cell is too small to have a sample of each split. Dealing in turn would then favour some cells."""
+    cells = profiles * bins_per_condition(samples, profiles, conditions) ** conditions
+    used = [share for share in shares if share > 0]
+    return len(used) > 1 and samples / cells * min(used) < 1 - 1e-9
+
+
+def splits_version(samples: int, profiles: int, shares: Sequence[float], paths: PathsFile | None) -> int:
+    """Return the version of the rule that gives samples their splits and positions.
+
+    Version 1 deals in turn over cells, and visits a file's first positions. It remains wherever it is sound.
+    """
+    if paths:
+        return 2 if paths.repeats != 0 or samples < paths.positions else 1
+    return 2 if cells_are_too_small(samples, profiles, len(SPLIT_CONDITIONS), shares) else 1

@@ -1,17 +1,22 @@
 """Each sample's conditions, drawn from a recipe."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from chanest_xr.arrays import BoolArray, FloatArray, IntArray, TextArray
 from chanest_xr.channels import Scenarios
 from chanest_xr.channels.user_paths.source import PATHS_FIELD
+from chanest_xr.channels.user_paths.table import PathTable
 from chanest_xr.draws import Stream, blocks, condition_stream, permutation, sample_seeds, uniform
 from chanest_xr.errors import RecipeError
 from chanest_xr.fields import CONDITIONS, FIELDS
 from chanest_xr.phy.correlation import FROM_GEOMETRY, SINGLE_LINK
 from chanest_xr.recipe import Distribution, Recipe, Span, hardest_fifth
+from chanest_xr.recipe.fingerprints import SPLIT_CONDITIONS
 from chanest_xr.recipe.paths_file import PathsFile
-from chanest_xr.sim.splits import SPLITS, line_up, position_splits, stratified_splits
+from chanest_xr.recipe.stored import why_not_reproducible
+from chanest_xr.sim.splits import SPLITS, balanced_splits, line_up, position_splits, spread_over, stratified_splits
 
 # The seeds of every dataset lie in the first range of this size.
 _SEEDS_IN_A_RANGE = 2**53
@@ -60,11 +65,13 @@ def positions_of_split(recipe: Recipe, split: str) -> IntArray:
     """Return all of a paths file's positions that unseen samples of a split may have. Without a file there are none."""
     if recipe.scenario.paths is None:
         return np.empty(0, np.int64)
-    positions = recipe.scenario.paths.open().positions
-    return positions[position_splits(_shares(recipe), len(positions)) == SPLITS.index(split)]
+    table = recipe.scenario.paths.open()
+    return table.positions[_splits_of_positions(recipe, table) == SPLITS.index(split)]
 
 
 def _draw_scenarios(recipe: Recipe, seed_range: int, split: str | None) -> Scenarios:
+    if obstacle := why_not_reproducible(recipe):
+        raise RecipeError(f"{recipe.title} cannot be simulated here: {obstacle}.")
     scenarios = _blank_scenarios(recipe)
     for block, indices in blocks(recipe.samples):
         scenarios["seed"][block] = seed_range * _SEEDS_IN_A_RANGE + sample_seeds(recipe.seed, indices)
@@ -78,9 +85,12 @@ def _draw_scenarios(recipe: Recipe, seed_range: int, split: str | None) -> Scena
         _visit_positions(recipe, recipe.scenario.paths, scenarios, split, shuffled=seed_range > 0)
     _add_conditions_of_sources(recipe, scenarios)
     if not recipe.scenario.paths:
-        scenarios["split"] = SPLITS.index(split) if split else _splits(recipe, scenarios)
-    # Dealt last, so that variants which differ only in their antennas have the same splits.
+        scenarios["split"] = SPLITS.index(split) if split else _splits(stratified_splits, recipe, scenarios)
+    # Dealt after the splits, so that variants which differ only in their antennas have the same ones.
     _deal_correlation_levels(recipe, scenarios)
+    # Small datasets get their final splits last, so that no sample's channel depends on those.
+    if "splits" in recipe.versions and not (split or recipe.scenario.paths):
+        scenarios["split"] = _splits(balanced_splits, recipe, scenarios)
     return scenarios
 
 
@@ -93,7 +103,7 @@ def _blank_scenarios(recipe: Recipe) -> Scenarios:
     types: dict[str, type] = {"seed": np.int64} | dict.fromkeys(amounts, np.float64)
     types |= dict.fromkeys(category_names(recipe), np.int16) | dict.fromkeys(flags, np.bool_)
     if recipe.scenario.paths:
-        types |= {"position": np.int64, PATHS_FIELD: object}
+        types |= {"position": np.int64, "channel_id": np.int64, PATHS_FIELD: object}
     scenarios = np.zeros(recipe.samples, list(types.items()))
     scenarios[amounts] = np.nan
     return scenarios
@@ -172,17 +182,26 @@ def _draw_optional_conditions(recipe: Recipe, scenarios: Scenarios) -> None:
 def _visit_positions(recipe: Recipe, file: PathsFile, scenarios: Scenarios, split: str | None, shuffled: bool) -> None:
     """Give the samples the file's positions in turn, and each position's paths and split."""
     table = file.open()
-    splits = position_splits(_shares(recipe), len(table.positions))
+    splits = _splits_of_positions(recipe, table)
     visited = np.flatnonzero(splits == SPLITS.index(split)) if split else np.arange(len(splits))
     if len(visited) == 0:
         raise RecipeError(f"None of the {len(splits)} positions of {file.name} is in the {split} split.")
     if shuffled:
         visited = visited[permutation(recipe.seed, Stream.POSITION, len(visited))]
+    elif "splits" in recipe.versions and recipe.samples < len(visited):
+        visited = visited[spread_over(recipe.seed, splits[visited], recipe.samples)]
     visited = visited[: recipe.samples]
     turns = np.arange(recipe.samples) % len(visited)
     scenarios["position"] = table.positions[visited][turns]
+    scenarios["channel_id"] = table.channel_ids[scenarios["position"]]
     scenarios[PATHS_FIELD] = table.references(table.positions[visited])[turns]
     scenarios["split"] = splits[visited][turns]
+
+
+def _splits_of_positions(recipe: Recipe, table: PathTable) -> IntArray:
+    """Return the split of each position that has a path. Copies of one channel share theirs."""
+    channels = table.channel_numbers if "splits" in recipe.versions else np.arange(len(table.positions))
+    return position_splits(_shares(recipe), channels.max() + 1)[channels]
 
 
 def _add_conditions_of_sources(recipe: Recipe, scenarios: Scenarios) -> None:
@@ -201,9 +220,9 @@ def _shares(recipe: Recipe) -> list[float]:
     return [getattr(recipe.split, split) for split in SPLITS]
 
 
-def _splits(recipe: Recipe, scenarios: Scenarios) -> IntArray:
-    conditions = [scenarios["snr"], scenarios["doppler"], scenarios["delay_spread"]]
-    return stratified_splits(recipe.seed, _shares(recipe), scenarios["profile"], conditions)
+def _splits(rule: Callable[..., IntArray], recipe: Recipe, scenarios: Scenarios) -> IntArray:
+    conditions = [scenarios[name] for name in SPLIT_CONDITIONS]
+    return rule(recipe.seed, _shares(recipe), scenarios["profile"], conditions)
 
 
 def _deal_correlation_levels(recipe: Recipe, scenarios: Scenarios) -> None:

@@ -1,12 +1,10 @@
 import shutil
 
-import numpy as np
 import pytest
 
 import chanest_xr as cx
-from chanest_xr.dataset.overlap import count_seen, sample_keys
 from chanest_xr.errors import DataError
-from tests.support import chanest, small
+from tests.support import chanest
 
 
 def test_a_store_named_like_a_pipeline_is_ambiguous_and_each_has_a_spelling(stored, tmp_path, monkeypatch):
@@ -27,13 +25,3 @@ def test_a_store_named_like_a_pipeline_is_ambiguous_and_each_has_a_spelling(stor
 def test_options_that_cannot_apply_to_a_store(stored, tmp_path, options, words):
     result = chanest("export", stored, tmp_path / "out.h5", *options)
     assert result.exit_code == 1 and words in result.stderr
-
-
-def test_samples_at_one_position_overlap_whatever_their_seeds(tmp_path):
-    def dataset(name, delay, seed):
-        np.savez(tmp_path / name, a=np.ones((12, 1, 1, 1, 2, 1), complex), tau=np.broadcast_to([0, delay], (12, 1, 2)))
-        return cx.simulate(small(samples=12, seed=seed, scenario__paths=str(tmp_path / name)))
-
-    seen = sample_keys(dataset("a.npz", 1e-7, seed=1).sel(position=slice(None, 4)))
-    assert count_seen(seen, sample_keys(dataset("copy.npz", 1e-7, seed=2))) == 5
-    assert count_seen(seen, sample_keys(dataset("other.npz", 2e-7, seed=2))) == 0

@@ -15,6 +15,7 @@ from chanest_xr.errors import ChanestError, MissingExtra
 MAX_BYTES = 2 * 10**9
 MAX_PATHS = 2000
 SUFFIXES = (".npz", ".npy", ".mat")
+FEWER = "Keep fewer receivers, transmitters or paths."
 _MATLAB_TYPES = {"double": "f8", "single": "f4"} | {
     f"{sign}int{bits}": f"{sign or 'i'}{bits // 8}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -33,9 +34,9 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype: np.dtype
 
-    @property
-    def nbytes(self) -> int:
-        return prod(self.shape) * self.dtype.itemsize
+    def loaded_bytes(self, least: type = np.float32) -> int:
+        """Return its size once it is held in a type that is at least as wide as `least`."""
+        return prod(self.shape) * np.result_type(self.dtype if self.dtype.kind in "fiuc" else least, least).itemsize
 
     def load(self, *, may_be_complex: bool = False) -> np.ndarray:
         if self.dtype.kind not in "fiuc":
@@ -44,7 +45,7 @@ class StoredArray:
             values = _load(self.file, self.name)
         if values.dtype.kind == "c" and not may_be_complex:
             raise BadPaths(f"{self.name} is complex, but must be real.")
-        return values.astype(np.result_type(values, np.complex64 if may_be_complex else np.float32), copy=False)
+        return values.astype(np.result_type(values, np.float32), copy=False)
 
 
 def list_arrays(file: Path) -> dict[str, StoredArray]:
@@ -53,14 +54,20 @@ def list_arrays(file: Path) -> dict[str, StoredArray]:
         return {name: StoredArray(file, name, shape, dtype) for name, shape, dtype in _headers(file)}
 
 
-def refuse_too_large(what: str, nbytes: int, paths: int) -> None:
+def refuse_too_large(what: str, nbytes: int, paths: int, advice: str = FEWER) -> None:
     if nbytes > MAX_BYTES:
         raise BadPaths(
-            f"{what} would take {nbytes / 1e9:.3g} GB, but may take at most {MAX_BYTES / 1e9:g} GB. "
-            "Keep fewer receivers, transmitters or paths."
+            f"{what} would take {nbytes / 1e9:.3g} GB, but may take at most {MAX_BYTES / 1e9:g} GB. " + advice
         )
     if paths > MAX_PATHS:
         raise BadPaths(f"{what} have {paths:,} paths a link, but may have at most {MAX_PATHS:,}. Keep the strongest.")
+
+
+def chosen_base_stations(wanted: tuple[int, ...] | None, count: int) -> list[int]:
+    """Return the numbers of the file's transmitters that `scenario.base_stations` keeps."""
+    if wanted and max(wanted) >= count:
+        raise BadPaths(f"its base stations are 0 to {count - 1}, but scenario.base_stations has {max(wanted)}.")
+    return sorted(wanted or range(count))
 
 
 @contextmanager

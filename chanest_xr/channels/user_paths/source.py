@@ -10,7 +10,7 @@ import numpy as np
 from chanest_xr.arrays import FloatArray
 from chanest_xr.channels.rays import doppler_shares
 from chanest_xr.channels.source import GEOMETRY_SETTINGS, MOTION_SETTINGS, ChannelRecipe, ChannelSource, Scenarios
-from chanest_xr.channels.user_paths.table import PathTable, PositionPaths
+from chanest_xr.channels.user_paths.table import PathTable, PositionPaths, position_blocks
 from chanest_xr.phy.antennas import direction
 from chanest_xr.phy.paths import Paths
 
@@ -153,9 +153,12 @@ class _PathsWithDirections(_UserPaths):
 
     def _motion(self, scenarios: Scenarios, table: PathTable) -> dict[str, FloatArray]:
         assert table.angles_deg is not None
-        positions = scenarios["position"]
-        shifts = self._shifts_hz(scenarios, table.angles_deg[positions])
-        return {"doppler": np.max(np.abs(shifts), axis=1, where=table.gains[positions, 0, 0] != 0, initial=0)}
+        doppler = np.empty(len(scenarios))
+        for block in position_blocks(table.angles_deg, len(scenarios)):
+            positions = scenarios["position"][block]
+            shifts = self._shifts_hz(scenarios[block], table.angles_deg[positions])
+            doppler[block] = np.max(np.abs(shifts), axis=1, where=table.gains[positions, 0, 0] != 0, initial=0)
+        return {"doppler": doppler}
 
     def _between_antennas(self, scenario: Scenarios, paths: PositionPaths) -> PositionPaths:
         assert paths.angles_deg is not None
