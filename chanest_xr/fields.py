@@ -27,10 +27,8 @@ class Condition(Field):
 
     categorical: bool = False
     """Whether its values are labels or flags, and not amounts."""
-    may_be_told: bool = True
-    """Whether an estimator may declare it as side information."""
     setting: str | None = None
-    """The recipe's key from which it is drawn. The key's default is 0."""
+    """The recipe's key from which it is drawn."""
     flag: bool = False
     """Whether it is true or false."""
 
@@ -51,12 +49,14 @@ COORDINATES = _by_name(
     Field("sample", "sample index"),
     Field("subcarrier", "subcarrier index", dims=("subcarrier",)),
     Field("symbol", "OFDM symbol index", dims=("symbol",)),
-    Field("tx", "transmit antenna", dims=("channel",)),
+    Field("slot", "slot number", dims=("symbol",)),
+    Field("time", "time of the symbol's label", "s", dims=("symbol",)),
+    Field("tx", "transmit layer", dims=("channel",)),
     Field("rx", "receive antenna", dims=("channel",)),
     Field("part", "part of the complex value", dims=("channel",)),
     Field("rx_antenna", "receive antenna", dims=("rx_channel",)),
     Field("rx_part", "part of the complex value", dims=("rx_channel",)),
-    Field("tx_antenna", "transmit antenna", dims=("tx_channel",)),
+    Field("tx_antenna", "transmit layer", dims=("tx_channel",)),
     Field("tx_part", "part of the complex value", dims=("tx_channel",)),
     Field("pilot_subcarrier", "subcarrier of the pilot", dims=("pilot", "channel")),
     Field("pilot_value", "sent pilot", dims=("pilot", "channel")),
@@ -70,6 +70,7 @@ COORDINATES = _by_name(
     Condition("mimo_correlation", "antenna correlation", categorical=True),
     Condition("frequency_offset", "frequency offset", "Hz", setting="impairments.frequency_offset_hz"),
     Condition("timing_error", "timing error", "samples", setting="impairments.timing_error_samples"),
+    Condition("inr", "INR", "dB", setting="interferer.inr_db"),
     Condition("line_of_sight", "line of sight", categorical=True, flag=True),
     Condition("indoor", "user is indoors", categorical=True, flag=True),
     Condition("distance", "distance from the base station", "m"),
@@ -86,3 +87,5 @@ COORDINATES = _by_name(
 )
 FIELDS = TENSORS | COORDINATES
 CONDITIONS = {name: field for name, field in COORDINATES.items() if isinstance(field, Condition)}
+IMPAIRMENTS = [name for name, condition in CONDITIONS.items() if (condition.setting or "").startswith("impairments.")]
+"""The conditions that are zero unless a recipe sets them."""

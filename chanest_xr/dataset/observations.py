@@ -8,23 +8,20 @@ import xarray as xr
 
 from chanest_xr.dataset.antennas import antennas_of
 from chanest_xr.dataset.recipes import by_recipe, recipe_of
-from chanest_xr.dataset.schema import Layout, require
+from chanest_xr.dataset.schema import require
 from chanest_xr.dataset.streaming import Block
 from chanest_xr.errors import DataError
 from chanest_xr.estimators.protocol import Grid, Observation
 from chanest_xr.packing import unpack, unpack_links
+from chanest_xr.phy.frame import Frame
 from chanest_xr.recipe import Recipe
 
 
-def _has_whole_pilots(dataset: xr.Dataset, recipe: Recipe) -> bool:
+def _has_whole_pilots(dataset: xr.Dataset, frame: Frame) -> bool:
     """Say whether the pilots, and all that they cover, are there."""
-    whole = {
-        "subcarrier": recipe.numerology.subcarriers,
-        "symbol": recipe.numerology.symbols,
-        "pilot": Layout.of(recipe).shapes["h_pilot"][0],
-    }
+    whole = {"symbol": frame.shape[0], "subcarrier": frame.shape[1], "pilot": len(frame.pilot_symbols)}
     intact = all(dim in dataset.dims and np.array_equal(dataset[dim], np.arange(size)) for dim, size in whole.items())
-    return intact and "h_pilot" in dataset and len(antennas_of(dataset)[0]) == recipe.antennas.tx
+    return intact and "h_pilot" in dataset and len(antennas_of(dataset)[0]) == frame.layers
 
 
 def _grid(dataset: xr.Dataset, recipe: Recipe | None) -> Grid:
@@ -32,8 +29,9 @@ def _grid(dataset: xr.Dataset, recipe: Recipe | None) -> Grid:
     shape = dataset.sizes.get("subcarrier", 1), dataset.sizes.get("symbol", 1), len(rx), len(tx)
     if recipe is None:
         return Grid(*shape)
-    pattern = recipe.pilot_pattern if _has_whole_pilots(dataset, recipe) else None
-    return Grid(*shape, pattern, recipe.receiver.cp_fraction, recipe.payload, recipe.label, recipe.interference)
+    frame = recipe.sent_frame if _has_whole_pilots(dataset, recipe.sent_frame) else None
+    has_interferer = recipe.interferer is not None
+    return Grid(*shape, frame, recipe.receiver.cp_fraction, recipe.label, recipe.interference, has_interferer)
 
 
 def grid_of(dataset: xr.Dataset) -> Grid:

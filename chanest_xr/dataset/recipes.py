@@ -15,6 +15,7 @@ import xarray as xr
 from chanest_xr.arrays import IntArray, TextArray
 from chanest_xr.draws import sample_seeds
 from chanest_xr.recipe import Recipe
+from chanest_xr.recipe.sections import default_input
 
 
 def _changes(settings: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
@@ -25,6 +26,7 @@ def _changes(settings: dict[str, Any], defaults: dict[str, Any]) -> dict[str, An
 def recipe_label(recipe: Recipe) -> str:
     """Return a recipe as short JSON: its name, and the keys that are not at their defaults."""
     defaults = Recipe().to_dict()
+    defaults["receiver"]["input"] = default_input(recipe.to_dict())
     sections = {
         key: _changes(value, defaults.get(key, {})) if isinstance(value, dict) else value
         for key, value in _changes(recipe.portable().to_dict(), defaults).items()

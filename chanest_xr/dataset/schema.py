@@ -14,8 +14,9 @@ from chanest_xr.dataset.masks import columns_of
 from chanest_xr.dataset.originals import mark_original
 from chanest_xr.dataset.recipes import recipe_column
 from chanest_xr.errors import DataError
-from chanest_xr.fields import CONDITIONS, FIELDS, TENSORS
+from chanest_xr.fields import CONDITIONS, FIELDS, IMPAIRMENTS, TENSORS
 from chanest_xr.packing import channel_coordinates, pack
+from chanest_xr.phy.frame import Frame
 from chanest_xr.recipe import Recipe
 from chanest_xr.version import __version__
 
@@ -36,15 +37,15 @@ class Layout:
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Layout":
-        numerology, pilots = recipe.numerology, recipe.pilot_pattern
-        grid, channels = (numerology.subcarriers, numerology.symbols), 2 * recipe.antennas.tx * recipe.antennas.rx
+        frame, rx = recipe.sent_frame, recipe.antennas.rx
+        grid, channels = frame.shape[::-1], 2 * frame.layers * rx
         shapes = {
             "h_input": (*grid, channels),
             "h_true": (*grid, channels),
-            "h_pilot": (len(pilots.symbols) * pilots.subcarriers.shape[1], channels),
+            "h_pilot": (len(frame.pilot_symbols), channels),
         }
-        if recipe.payload != "none":
-            shapes |= {"y_received": (*grid, 2 * recipe.antennas.rx), "x_sent": (*grid, 2 * recipe.antennas.tx)}
+        if frame.payload != "none":
+            shapes |= {"y_received": (*grid, 2 * rx), "x_sent": (*grid, 2 * frame.layers)}
         return cls(recipe.samples, shapes)
 
     @property
@@ -70,17 +71,25 @@ def grid_coordinates(subcarriers: int, symbols: int, tx: int, rx: int) -> dict[s
 
 def recipe_coordinates(recipe: Recipe) -> dict[str, Any]:
     """Return the coordinates that are the same for every sample of a recipe."""
-    numerology, pilots, tx, rx = recipe.numerology, recipe.pilot_pattern, recipe.antennas.tx, recipe.antennas.rx
-    coordinates = grid_coordinates(numerology.subcarriers, numerology.symbols, tx, rx)
-    if recipe.payload != "none":
-        for side, count in [("rx", rx), ("tx", tx)]:
+    return frame_coordinates(recipe.sent_frame, recipe.antennas.rx)
+
+
+def frame_coordinates(frame: Frame, rx: int) -> dict[str, Any]:
+    """Return the coordinates of a frame's grid and pilots, as `rx` antennas receive it."""
+    symbols, subcarriers = frame.shape
+    coordinates = grid_coordinates(subcarriers, symbols, frame.layers, rx)
+    if symbols > frame.slot_symbols:
+        coordinates["slot"] = np.repeat(frame.slots + frame.ahead, frame.slot_symbols)
+        coordinates["time"] = frame.symbol_middles / frame.numerology.sample_rate_hz
+    if frame.payload != "none":
+        for side, count in [("rx", rx), ("tx", frame.layers)]:
             channels = channel_coordinates(count, 1)
             coordinates |= {f"{side}_antenna": channels["tx"], f"{side}_part": channels["part"]}
-    values = pilots.values().reshape(1, tx, 1, -1).repeat(rx, axis=2)
+    values = frame.pilot_values[None, :, None].repeat(rx, axis=2)
     return coordinates | {
-        "pilot_subcarrier": np.tile(pilots.subcarriers, len(pilots.symbols))[coordinates["tx"]].T,
+        "pilot_subcarrier": frame.pilot_subcarriers[coordinates["tx"]].T,
         "pilot_value": pack(values, antenna_axes=2)[0].T,
-        "pilot_symbol": pilots.symbols.repeat(pilots.subcarriers.shape[1]),
+        "pilot_symbol": frame.pilot_symbols.copy(),
     }
 
 
@@ -115,9 +124,9 @@ def assemble(arrays: Mapping[str, Any], attrs: Mapping[str, Any]) -> xr.Dataset:
 
 def _add_absent_impairments(dataset: xr.Dataset) -> None:
     """Stores of format 1 have none, and xarray joins only Datasets that have the same coordinates."""
-    for name, condition in CONDITIONS.items():
-        if condition.setting and name not in dataset.variables:
-            dataset.coords[name] = "sample", np.broadcast_to(0.0, dataset.sizes["sample"]), condition.attrs
+    for name in IMPAIRMENTS:
+        if name not in dataset.variables:
+            dataset.coords[name] = "sample", np.broadcast_to(0.0, dataset.sizes["sample"]), FIELDS[name].attrs
 
 
 def as_opened(dataset: xr.Dataset) -> xr.Dataset:

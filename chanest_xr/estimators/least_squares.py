@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from chanest_xr.arrays import ComplexArray
 from chanest_xr.estimators.protocol import Observation
 from chanest_xr.packing import unpack_links
-from chanest_xr.phy.receivers import linear_receiver
+from chanest_xr.phy.receivers import least_squares
 
 
 @dataclass(frozen=True)
@@ -17,5 +17,5 @@ class LeastSquares:
 
     def __call__(self, observation: Observation) -> ComplexArray:
         grid = observation.grid
-        packed = linear_receiver(self.name, grid.pilots)(observation.pilots_by_symbol.swapaxes(1, 2))
+        packed = least_squares(self.name, grid.require_frame(), observation.h_pilot.swapaxes(1, 2))
         return unpack_links(packed, grid.tx, grid.rx)

@@ -6,13 +6,13 @@ A wide grid is taken in overlapping windows, so the work is linear in its width.
 import numpy as np
 
 from chanest_xr.arrays import ComplexArray, IntArray
-from chanest_xr.phy.pilots import PilotPattern
+from chanest_xr.phy.pilots import Lattice
 
 WINDOW_PILOTS = 208
 WINDOW_OVERLAP = 48
 
 
-def pilot_windows(pilots: PilotPattern) -> IntArray:
+def pilot_windows(pilots: Lattice) -> IntArray:
     """Return runs of an antenna's pilots, (window, pilot). Each starts on an even pilot, as a DM-RS pair does."""
     count = pilots.subcarriers.shape[1]
     if count <= WINDOW_PILOTS + WINDOW_OVERLAP:
@@ -26,7 +26,7 @@ def pilot_windows(pilots: PilotPattern) -> IntArray:
 class ToeplitzModes:
     """The eigenvectors of the covariance of a window of pilots, and what each says of the channel around it."""
 
-    def __init__(self, pilots: PilotPattern, by_lag: ComplexArray, paired: bool, least_power: float = -np.inf) -> None:
+    def __init__(self, pilots: Lattice, by_lag: ComplexArray, paired: bool, least_power: float = -np.inf) -> None:
         """`by_lag[d]` is the mean of h[k + d]·conj(h[k]), for negative d too. Weaker modes than the least are dropped.
 
         If the antenna is `paired`, its pilots also hold a channel like its own, with alternating sign.

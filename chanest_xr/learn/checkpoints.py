@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,7 +12,6 @@ from chanest_xr.estimators.protocol import Grid
 from chanest_xr.learn.lineage import Lineage, Training
 from chanest_xr.learn.networks import Weights
 from chanest_xr.learn.tensor_files import read_tensors, read_tree, write_tensors
-from chanest_xr.phy.patterns import pattern_from_dict
 from chanest_xr.store.location import Location
 
 CHECKPOINT_FORMAT = 2
@@ -26,15 +25,7 @@ Description = dict[str, Any]
 History = list[dict[str, float]]
 
 
-def describe_grid(grid: Grid) -> dict[str, Any]:
-    described = {field.name: getattr(grid, field.name) for field in fields(Grid)}
-    return described | {"pattern": grid.pattern and grid.pattern.to_dict()}
-
-
-def grid_from(described: dict[str, Any]) -> Grid:
-    """Invert `describe_grid`. A field that is newer than the file has its default."""
-    plain = {key: value for key, value in described.items() if key != "pattern"}
-    return Grid(**plain, pattern=described["pattern"] and pattern_from_dict(described["pattern"]))
+describe_grid, grid_from = Grid.to_dict, Grid.from_dict
 
 
 def digest(value: Any) -> str:

@@ -20,8 +20,8 @@ from chanest_xr.learn.inputs import Inputs, names_read
 from chanest_xr.learn.lineage import Lineage, remember
 from chanest_xr.learn.models import MODELS
 from chanest_xr.learn.networks import Device, load_weights, pick_device, with_weights
-from chanest_xr.phy.comb import CombPilots
 from chanest_xr.phy.dmrs import Dmrs
+from chanest_xr.phy.patterns import CombPilots
 from chanest_xr.store.location import Location
 
 
@@ -51,7 +51,7 @@ def _with_antennas(grid: Grid, rx: int, tx: int) -> Grid:
         pattern = replace(pattern, ports=tuple(range(tx)))
     elif isinstance(pattern, CombPilots):
         pattern = replace(pattern, antennas=tx)
-    return replace(grid, rx=rx, tx=tx, pattern=pattern)
+    return replace(grid, rx=rx, tx=tx, frame=replace(grid.frame, pilots=pattern) if grid.frame and pattern else None)
 
 
 def _on_grid(model: Any, best: BestWeights, grid: Grid) -> nn.Module:

@@ -1,19 +1,24 @@
-"""PDSCH demodulation reference signals, mapping type A over the whole slot (TS 38.211, 7.4.1.1)."""
+"""PDSCH demodulation reference signals (DM-RS) of mapping type A (TS 38.211, 7.4.1.1)."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from chanest_xr.arrays import IntArray
-from chanest_xr.phy.pilots import PilotPattern
+from chanest_xr.arrays import FloatArray, IntArray
+from chanest_xr.phy.pilots import Lattice
 
-# By symbols in the slot and DM-RS length: where 0, 1, 2 or 3 additional positions start.
-_ADDITIONAL = {
-    (14, 1): [(), (11,), (7, 11), (5, 8, 11)],
-    (12, 1): [(), (9,), (6, 9), (5, 8, 11)],
-    (14, 2): [(), (10,)],
-    (12, 2): [(), (8,)],
+# Tables 7.4.1.1.2-3 and -4. By the DM-RS length and the least symbols up to the allocation's end: where 0, 1, 2 or 3
+# additional positions start.
+_ADDITIONAL: dict[int, dict[int, list[tuple[int, ...]]]] = {
+    1: {
+        13: [(), (11,), (7, 11), (5, 8, 11)],
+        12: [(), (9,), (6, 9), (5, 8, 11)],
+        10: [(), (9,), (6, 9), (6, 9)],
+        8: [(), (7,), (7,), (7,)],
+        0: [(), (), (), ()],
+    },
+    2: {13: [(), (10,)], 10: [(), (8,)], 0: [(), ()]},
 }
 
 
@@ -23,15 +28,17 @@ def port_count(dmrs_type: int, length: int) -> int:
 
 
 @dataclass(frozen=True)
-class Dmrs(PilotPattern):
+class Dmrs(Lattice):
     """A cell is a pair of pilots, on one symbol or on two."""
 
     ports: tuple[int, ...] = (0,)
-    """Each transmit antenna's port: all different, and below `port_count`."""
+    """Each layer's port: all different, and below `port_count`."""
     type: int = 2
     first_symbol: int = 2
     length: int = 1
     additional_positions: int = 1
+    groups_without_data: int = 0
+    """The first CDM groups, which carry no data even where no layer has a pilot."""
     kind = "dmrs"
 
     @property
@@ -48,7 +55,9 @@ class Dmrs(PilotPattern):
 
     @cached_property
     def symbols(self) -> IntArray:
-        additional = _ADDITIONAL[self.numerology.symbols, self.length][self.additional_positions]
+        duration = self.allocated[-1] + 1
+        choices = next(choices for least, choices in _ADDITIONAL[self.length].items() if duration >= least)
+        additional = choices[self.additional_positions]
         return np.add.outer([self.first_symbol, *additional], np.arange(self.length)).ravel()
 
     @cached_property
@@ -57,8 +66,11 @@ class Dmrs(PilotPattern):
 
     @cached_property
     def subcarriers(self) -> IntArray:
+        return self._subcarriers_of(self.groups)
+
+    def _subcarriers_of(self, groups: IntArray) -> IntArray:
         within_pair = [0, 2] if self.type == 1 else [0, 1]
-        shifts = self.groups if self.type == 1 else 2 * self.groups
+        shifts = groups if self.type == 1 else 2 * groups
         first_group = np.add.outer(np.arange(0, self.numerology.subcarriers, self.spacing), within_pair).ravel()
         return np.add.outer(shifts, first_group)
 
@@ -69,6 +81,11 @@ class Dmrs(PilotPattern):
         second_subcarrier = np.arange(self.subcarriers.shape[1]) % 2
         return (-1) ** (port % 2 * second_subcarrier + port // port_count(self.type, 1) * second_symbol)
 
-    def group_label(self, antennas: IntArray) -> str:
-        ports = sorted(self.ports[antenna] for antenna in antennas)
+    def _room_for_data(self) -> FloatArray:
+        has_data = ~self.occupied
+        has_data[np.ix_(self.symbols, self._subcarriers_of(np.arange(self.groups_without_data)).ravel())] = False
+        return has_data
+
+    def group_label(self, layers: IntArray) -> str:
+        ports = sorted(self.ports[layer] for layer in layers)
         return f"DM-RS, port{'s' * (len(ports) > 1)} {', '.join(map(str, ports))}"

@@ -1,4 +1,4 @@
-"""The sizes and times of an OFDM slot (TS 38.211, 5.3.1). Times are in samples, from the start of slot 0."""
+"""The sizes and times of an OFDM slot (TS 38.211, 5.3.1). Symbols, and times in samples, count from slot 0."""
 
 import math
 from dataclasses import dataclass
@@ -83,7 +83,21 @@ class Numerology:
         """Return when the receiver's FFT window opens: `cp_fraction` of the way into each prefix, rounded down."""
         return self.starts(symbols) + np.floor(cp_fraction * self.prefixes(symbols)).astype(np.int64)
 
+    def middles(self, symbols: IntArray) -> FloatArray:
+        """Return the middle of each symbol's useful part."""
+        return self.useful_starts(symbols) + self.fft_size / 2
+
     @property
     def symbol_middles(self) -> FloatArray:
-        """The middle of the useful part of each symbol of slot 0."""
-        return self.useful_starts(np.arange(self.symbols)) + self.fft_size / 2
+        """The `middles` of slot 0."""
+        return self.middles(np.arange(self.symbols))
+
+    def symbols_of(self, slot: int) -> IntArray:
+        """Return the numbers of a slot's symbols."""
+        return slot * self.symbols + np.arange(self.symbols)
+
+    def symbols_at(self, times: IntArray) -> IntArray:
+        """Return the symbol that is being sent at each time. Its prefix counts as part of it."""
+        per_frame = self.symbols * self.slots_per_frame
+        guess = times * per_frame // self.starts(np.array(per_frame))
+        return guess - (self.starts(guess) > times) + (self.starts(guess + 1) <= times)

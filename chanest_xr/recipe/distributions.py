@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from chanest_xr.arrays import FloatArray
-from chanest_xr.recipe.readers import Refusal, is_list, list_of, one_of, refuse, round_number, show
+from chanest_xr.recipe.readers import Reader, Refusal, is_list, list_of, number, one_of, refuse, show
 
 
 class Span(BaseModel):
@@ -50,9 +50,9 @@ def _read_span(given: dict[str, Any], read_number: Callable[[Any], float]) -> Sp
     return Span(min=low, max=high, scale="log")
 
 
-def distribution(low: float, high: float, unit: str) -> Callable[[Any], Distribution]:
+def condition(low: float, high: float, unit: str) -> Reader:
     """Return a reader of a condition whose values lie from `low` to `high`."""
-    read_number = round_number(low, high, unit)
+    read_number = number(low, high, unit, chosen=True)
 
     def read(value: Any) -> Distribution:
         if isinstance(value, Span):
@@ -61,7 +61,7 @@ def distribution(low: float, high: float, unit: str) -> Callable[[Any], Distribu
             return list_of(read_number)(value)
         return _read_span(value, read_number) if isinstance(value, dict) else read_number(value)
 
-    return read
+    return Reader(f"a condition from {low:g} to {high:g} (in {unit})", read)
 
 
 def bounds(values: Distribution) -> tuple[float, float]:

@@ -1,67 +1,104 @@
 """The recipe as a whole: how it is loaded and named, and the physics that it states."""
 
+import html
+import textwrap
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import BeforeValidator as Read
 from pydantic import ValidationError, model_validator
 
 from chanest_xr.bundled import pipelines
 from chanest_xr.channels import SOURCE_SETTINGS, ChannelRecipe, ChannelSource, source_of
-from chanest_xr.channels.source import Antennas as AntennaArrays
 from chanest_xr.errors import RecipeError
 from chanest_xr.fields import CONDITIONS
-from chanest_xr.phy import dmrs
-from chanest_xr.phy.comb import CombPilots
+from chanest_xr.phy import frame as sent
 from chanest_xr.phy.modulation import BITS_PER_SYMBOL
 from chanest_xr.phy.numerology import SPEED_OF_LIGHT_MPS, Numerology
 from chanest_xr.phy.pilots import PilotPattern
-from chanest_xr.recipe.checks import CHECKS, refuse_seconds
+from chanest_xr.recipe import physics
+from chanest_xr.recipe.checks import CHECKS, UNREAD_BY_WAVEFORM, IdleSetting, refuse_seconds
 from chanest_xr.recipe.distributions import Distribution, bounds, converted
 from chanest_xr.recipe.fingerprints import deciding_settings, fingerprint
 from chanest_xr.recipe.keys import flatten, is_within, nest
-from chanest_xr.recipe.overrides import ALTERNATIVES, apply_overrides
+from chanest_xr.recipe.overrides import ALTERNATIVES, apply_overrides, remove
 from chanest_xr.recipe.readers import Refusal, Section, boolean, integer, list_of, one_line, one_of, spell
+from chanest_xr.recipe.reference import Key, keys_of
 from chanest_xr.recipe.sections import (
+    Allocation,
     Antennas,
-    Array,
     Carrier,
-    Comb,
     Dmrs,
+    Frame,
     Impairments,
+    Interferer,
+    Otfs,
+    Pilots,
+    Precoding,
     Receiver,
     Scenario,
     Split,
+    default_input,
     taps_of,
 )
 from chanest_xr.recipe.text import read_settings
 
 MAX_SAMPLES = 10_000_000
+_INTERFERENCE = replace(boolean, allowed="true or false. It means ISI and ICI; for another cell, set interferer")
 
 
-class Recipe(Section):
-    """Everything that decides a dataset's values. The defaults are those of `chanest_fr3`."""
+class _HidesPydantic(type(Section)):  # type: ignore[misc]
+    def __dir__(cls) -> list[str]:
+        """Keep hundreds of lines on inherited methods out of `help(Recipe)`."""
+        return [name for name in vars(cls) if not name.startswith(("_", "model_"))]
 
-    name: Annotated[str, Read(one_line)] = "chanest_fr3"
-    overridden: Annotated[tuple[str, ...] | None, Read(list_of(one_line))] = None
-    """The keys that were overridden after a user's recipe got its name. `title` shows them."""
-    samples: Annotated[int, Read(integer(1, MAX_SAMPLES))] = 10_000
-    seed: Annotated[int, Read(integer(0, 2**63 - 1))] = 42
+
+class Recipe(Section, metaclass=_HidesPydantic):
+    """Everything that decides a dataset's values. Make one with `Recipe.load`. The defaults are those of `chanest_fr3`.
+
+    A *condition* is a number, a list that is a balanced choice, or a uniform range `{min: A, max: B}`.
+    """
+
+    name: Annotated[str, one_line] = "chanest_fr3"
+    """By default, the name of the recipe's file."""
+    overridden: Annotated[tuple[str, ...] | None, list_of(one_line)] = None
+    """Written for you: the keys that were overridden in your own recipe, for its title."""
+    samples: Annotated[int, integer(1, MAX_SAMPLES)] = 10_000
+    """Inputs and labels may fill 200 MB a sample, and 10 TB in all."""
+    seed: Annotated[int, integer(0, 2**63 - 1)] = 42
     carrier: Carrier = Carrier()
+    frame: Frame = Frame()
+    allocation: Allocation = Allocation()
+    waveform: Annotated[str, one_of("ofdm", "otfs")] = "ofdm"
+    """otfs is multicarrier OTFS, with a cyclic prefix for each symbol."""
+    otfs: Otfs = Otfs()
     dmrs: Dmrs = Dmrs()
-    pilots: Comb | None = None
+    pilots: Pilots | None = None
     antennas: Antennas = Antennas()
+    precoding: Precoding | None = None
     scenario: Scenario = Scenario()
+    interferer: Interferer | None = None
     impairments: Impairments = Impairments()
-    interference: Annotated[bool, Read(boolean)] = True
+    interference: Annotated[bool, _INTERFERENCE] = True
+    """false gives the plain Y = HX + W, with the same fading and noise."""
     receiver: Receiver = Receiver()
-    label: Annotated[str, Read(one_of("all_paths", "drop_precursors"))] = "all_paths"
-    payload: Annotated[str, Read(one_of("none", *BITS_PER_SYMBOL))] = "none"
+    label: Annotated[str, one_of("all_paths", "drop_precursors")] = "all_paths"
+    """drop_precursors leaves out paths that arrive more than half a prefix before the receiver's clock."""
+    payload: Annotated[str, one_of("none", *BITS_PER_SYMBOL)] = "none"
+    """The data around the pilots. It adds the tensors `y_received` and `x_sent`."""
     split: Split = Split()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _input_follows_the_pilots(cls, given: Any) -> Any:
+        receiver = given.get("receiver") or {} if isinstance(given, dict) else None
+        if isinstance(receiver, dict) and receiver.get("input") is None and default_input(given) == "ls":
+            return {**given, "receiver": {**receiver, "input": "ls"}}
+        return given
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
@@ -85,12 +122,28 @@ class Recipe(Section):
         if overrides:
             own_name = {"name": source.name if isinstance(source, Recipe) else Path(source).stem}
             settings = apply_overrides(settings, overrides, cls().to_dict() | own_name)
-        recipe = cls.from_dict(settings, where)
+        recipe = cls._without_idle_settings(settings, where, overrides or {})
         try:
             refuse_seconds(recipe)
         except Refusal as refusal:
             raise RecipeError(f"{where}: {refusal.key} {refusal}") from None
         return recipe._noting(overrides) if overrides else recipe
+
+    @classmethod
+    def _without_idle_settings(cls, settings: dict[str, Any], where: str, overrides: Mapping[str, Any]) -> "Recipe":
+        """Return the recipe, less the settings that overriding its channels or its waveform has left without effect."""
+        changed = flatten(overrides)
+        while True:
+            try:
+                return cls.from_dict(settings, where)
+            except RecipeError as error:
+                idle = error.__cause__
+                if not isinstance(idle, IdleSetting) or not any(is_within(key, *idle.causes) for key in changed):
+                    raise
+                # One sweep may set the keys of both waveforms.
+                if "waveform" not in idle.causes and any(is_within(key, idle.section) for key in changed):
+                    raise
+                remove(settings, idle.section)
 
     def _noting(self, overrides: Mapping[str, Any]) -> "Recipe":
         """Return the recipe with a note of what was overridden, where a comparison with a pipeline cannot tell it."""
@@ -109,7 +162,7 @@ class Recipe(Section):
             refusal = first.get("ctx", {}).get("error")
             key = ".".join(filter(None, [*map(str, first["loc"]), getattr(refusal, "key", "")]))
             complaint = refusal or ("is missing." if first["type"] == "missing" else f"is wrong: {first['msg']}.")
-            raise RecipeError(f"{source}: {key} {complaint}") from None
+            raise RecipeError(f"{source}: {key} {complaint}") from refusal
 
     def to_dict(self) -> dict[str, Any]:
         """Return every setting that has an effect, defaults included, as plain values."""
@@ -128,14 +181,29 @@ class Recipe(Section):
         """Return the text of a file that loads as this recipe."""
         return yaml.safe_dump(self.to_dict(), sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
 
+    def _repr_html_(self) -> str:
+        """Return the table that a notebook shows."""
+        settings = {"fingerprint": self.fingerprint, **flatten(self.to_dict())}
+        rows = [f"<tr><th>{key}</th><td>{html.escape(spell(value))}</td></tr>" for key, value in settings.items()]
+        return f"<table><caption>{html.escape(self.title)}</caption>{''.join(rows)}</table>"
+
+    @classmethod
+    def reference(cls) -> list[Key]:
+        """Return the name, default, allowed values and meaning of every key."""
+        return list(keys_of(cls, cls().to_dict()))
+
     @property
     def changed_settings(self) -> dict[str, Any]:
         """The settings that are not at their defaults, by dotted key."""
         changed = flatten(self.model_dump(mode="json", exclude_none=True, exclude_defaults=True))
         if self.scenario.doppler_hz == Scenario().doppler_hz:
             changed.pop("scenario.doppler_hz", None)
-        if self.dmrs.ports == tuple(range(self.antennas.tx)):
+        if self.dmrs.ports == tuple(range(self.layers)):
             del changed["dmrs.ports"]
+        if self.allocation.symbols == self.numerology.symbols - self.allocation.first_symbol:
+            del changed["allocation.symbols"]
+        if self.precoding:
+            changed["precoding.layers"] = self.layers
         return changed
 
     @property
@@ -180,12 +248,12 @@ class Recipe(Section):
     def _unused_keys(self) -> list[str]:
         """Return the keys and sections that no source reads, or that their alternative has replaced."""
         replaced = [key for key, alternative in ALTERNATIVES.items() if attrgetter(alternative)(self) is not None]
-        return [*self.idle_keys, *replaced]
+        return [*self.idle_keys, *replaced, *UNREAD_BY_WAVEFORM[self.waveform]]
 
     @property
     def sources(self) -> Mapping[str, ChannelSource]:
         """What draws each profile's channels, by the profile's name."""
-        return self.sources_for(_channel_recipe(self))
+        return self.sources_for(physics.channels(self))
 
     def sources_for(self, channels: ChannelRecipe) -> Mapping[str, ChannelSource]:
         """Return sources of the recipe's profiles that draw other channels, such as the interferer's."""
@@ -232,12 +300,24 @@ class Recipe(Section):
         return Numerology(carrier.subcarrier_spacing_khz, carrier.resource_blocks, carrier.cyclic_prefix == "extended")
 
     @property
+    def layers(self) -> int:
+        """What the coordinate `tx` counts. Without precoding, each transmit antenna sends a layer."""
+        return self.precoding.layers if self.precoding else self.antennas.tx
+
+    @property
+    def link_power(self) -> float:
+        """The mean power of the channel from a layer to a receive antenna, if no precoder favours its directions."""
+        return self.antennas.mean_link_power / (self.layers if self.antennas.transmit_power == "total" else 1)
+
+    @property
+    def sent_frame(self) -> sent.Frame:
+        """The slots of a sample, with their pilots, their room for data and their precoding."""
+        return physics.sent_frame(self)
+
+    @property
     def pilot_pattern(self) -> PilotPattern:
-        tx, cell_id = self.antennas.tx, self.carrier.cell_id
-        if comb := self.pilots:
-            return CombPilots(self.numerology, comb.symbols, comb.subcarrier_step, antennas=tx, cell_id=cell_id)
-        settings: dict[str, Any] = self.dmrs.model_dump() | {"ports": self.dmrs.ports or tuple(range(tx))}
-        return dmrs.Dmrs(self.numerology, cell_id=cell_id, **settings)
+        """The pilots of the first slot."""
+        return self.sent_frame.pilots
 
     @property
     def wavelength_m(self) -> float:
@@ -265,24 +345,15 @@ class Recipe(Section):
         return max(source.latest_delay_ns for source in self.sources.values())
 
 
-@lru_cache(maxsize=64)
-def _channel_recipe(recipe: Recipe) -> ChannelRecipe:
-    antennas, scenario = recipe.antennas, recipe.scenario
-    tx_array = (antennas.tx_array or Array()).holding(antennas.tx, at_user=antennas.direction == "uplink")
-    rx_array = (antennas.rx_array or Array()).holding(antennas.rx, at_user=antennas.direction == "downlink")
-    return ChannelRecipe(
-        numerology=recipe.numerology,
-        frequency_ghz=recipe.carrier.frequency_ghz,
-        antennas=AntennaArrays(tx_array, rx_array, antennas.direction, antennas.correlation),
-        link_power=antennas.mean_link_power,
-        doppler_bounds_hz=recipe.stated_doppler_bounds_hz,
-        longest_spread_ns=bounds(scenario.delay_spread_ns)[1],
-        line_of_sight_phase=scenario.line_of_sight_phase,
-        travel_zenith_deg=90 if scenario.travel_zenith_deg is None else scenario.travel_zenith_deg,
-        slots_spanned=1,
-    )
-
-
 @lru_cache
 def _pipeline(name: str) -> Recipe:
     return Recipe.load(name)
+
+
+def _help_for(key: Key) -> str:
+    heading = f"{key.name} = {key.default}" if key.default else key.name
+    text = f"{key.allowed[0].upper()}{key.allowed[1:]}. {key.meaning}"
+    return f"\n    {heading}\n" + textwrap.indent(textwrap.fill(text, 100), " " * 8)
+
+
+Recipe.__doc__ = f"{Recipe.__doc__}" + "".join(map(_help_for, Recipe.reference()))

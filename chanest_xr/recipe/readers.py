@@ -1,18 +1,22 @@
-"""Readers for the values of a recipe. Each takes text or a Python value, and says what it allows when it refuses."""
+"""Readers for the values of a recipe. Each takes text or a Python value, and can say what it allows."""
 
 import json
 import re
 import reprlib
 import unicodedata
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 MAX_CHOICES = 1000
+_THOUSANDS_POINT = r"[-+]?[1-9]\d{0,2}\.\d\d0"
+"""Programs print no zero at the end, so a person may have typed this for thousands."""
+_SEPARATED_DIGITS = r"[-+]?\d+([,.' \xa0\u202f] ?-?\d+)+"
 
 
 class Refusal(ValueError):
@@ -55,7 +59,7 @@ def refuse(value: Any, allowed: str, key: str = "") -> Refusal:
 class Section(BaseModel):
     """A part of a recipe: immutable, and strict about its keys."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -71,124 +75,109 @@ class Section(BaseModel):
         return {key: value for key, value in given.items() if value is not None}
 
 
+@dataclass(frozen=True)
+class Reader:
+    """It annotates a field. Refusals and the reference both quote `allowed`."""
+
+    allowed: str
+    convert: Callable[[Any], Any]
+    """Returns None for a value that is not allowed."""
+
+    def __call__(self, value: Any) -> Any:
+        converted = self.convert(value)
+        if converted is None:
+            raise refuse(value, self.allowed + _hint_at_separators(value))
+        return converted
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return BeforeValidator(self).__get_pydantic_core_schema__(source, handler)
+
+
+def _hint_at_separators(value: Any) -> str:
+    if isinstance(value, str) and re.fullmatch(_SEPARATED_DIGITS, value) and _decimal(value) is None:
+        return ". Write no separator between thousands, a point before decimals, and brackets around a list"
+    return ""
+
+
 def _decimal(value: Any) -> Decimal | None:
-    if not isinstance(value, str | int | float | np.number):
-        return None
     try:
         # Text pasted from a paper has a typographic minus.
-        parsed = Decimal(str(value).replace("−", "-"))
+        parsed = Decimal(str(value).replace("−", "-")) if isinstance(value, str | int | float | np.number) else None
     except InvalidOperation:
         return None
-    return parsed if parsed.is_finite() else None
+    return parsed if parsed is not None and parsed.is_finite() else None
 
 
 def _refuse_thousands_point(value: Any, low: float, high: float) -> None:
-    """Refuse text such as `10.000`, if ten thousand would be allowed too. Programs print no zero at the end."""
-    if isinstance(value, str) and re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d\d0", value):
-        thousands = int(value.replace(".", ""))
-        if low <= thousands <= high:
-            raise Refusal(
-                f"is {value}, whose point may separate thousands. Write {thousands}, or else {float(value):g}."
-            )
+    """Refuse text such as `10.000`, if ten thousand would be allowed too."""
+    is_suspect = isinstance(value, str) and re.fullmatch(_THOUSANDS_POINT, value)
+    if is_suspect and low <= (thousands := int(value.replace(".", ""))) <= high:
+        raise Refusal(f"is {value}, whose point may separate thousands. Write {thousands}, or else {float(value):g}.")
 
 
-def _refuse_number(value: Any, allowed: str) -> Refusal:
-    if (
-        isinstance(value, str)
-        and re.fullmatch(r"[-+]?\d+([,.' \xa0\u202f] ?-?\d+)+", value)
-        and _decimal(value) is None
-    ):
-        allowed += ". Write no separator between thousands, a point before decimals, and brackets around a list"
-    return refuse(value, allowed)
+def number(low: float, high: float, unit: str = "", *, chosen: bool = False) -> Reader:
+    """`chosen` marks a number that people choose, and so seldom write with three decimals."""
 
-
-def number(low: float, high: float, unit: str = "") -> Callable[[Any], float]:
-    def read(value: Any) -> float:
+    def convert(value: Any) -> float | None:
+        if chosen:
+            _refuse_thousands_point(value, low, high)
         parsed = _decimal(value)
-        if parsed is None or not low <= float(parsed) <= high:
-            raise _refuse_number(value, f"a plain number from {low:g} to {high:g}" + (f" (in {unit})" if unit else ""))
-        return float(parsed) + 0.0  # Makes −0 equal 0 in the fingerprint.
+        # Adding zero makes −0 equal 0 in the fingerprint.
+        return float(parsed) + 0.0 if parsed is not None and low <= float(parsed) <= high else None
 
-    return read
-
-
-def round_number(low: float, high: float, unit: str) -> Callable[[Any], float]:
-    """Return a reader of a number that people choose, and so seldom write with three decimals."""
-
-    def read(value: Any) -> float:
-        _refuse_thousands_point(value, low, high)
-        return number(low, high, unit)(value)
-
-    return read
+    return Reader(f"a number from {low:g} to {high:g}" + (f" (in {unit})" if unit else ""), convert)
 
 
-def integer(low: int, high: int) -> Callable[[Any], int]:
-    def read(value: Any) -> int:
+def integer(low: int, high: int) -> Reader:
+    def convert(value: Any) -> int | None:
         _refuse_thousands_point(value, low, high)
         parsed = _decimal(value)
-        if parsed is None or not low <= parsed <= high or parsed != int(parsed):
-            raise _refuse_number(value, f"a whole number from {low} to {high}")
-        return int(parsed)
+        return int(parsed) if parsed is not None and low <= parsed <= high and parsed == int(parsed) else None
 
-    return read
+    return Reader(f"a whole number from {low} to {high}", convert)
 
 
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))
+def _letters(value: Any) -> str | None:
+    return "".join(filter(str.isalnum, value.casefold())) if isinstance(value, str) else None
 
 
-def one_of(*options: str | int) -> Callable[[Any], Any]:
-    """Return a reader that ignores case and punctuation in words, so that `tdl_a` is TDL-A."""
+def one_of(*options: str | int) -> Reader:
+    """Words match whatever their case and punctuation, so that `tdl_a` is TDL-A."""
+    by_spelling = {_letters(option) or option: option for option in options}
 
-    def read(value: Any) -> Any:
-        for option in options:
-            if _decimal(value) == option or (
-                isinstance(value, str) and isinstance(option, str) and _letters(value) == _letters(option)
-            ):
-                return option
-        raise refuse(value, "one of " + ", ".join(map(str, options)))
+    def convert(value: Any) -> Any:
+        parsed = _decimal(value)
+        return by_spelling.get(_letters(value) if parsed is None else parsed)  # type: ignore[arg-type]
 
-    return read
+    return Reader("one of " + ", ".join(map(str, options)), convert)
 
 
 def is_list(value: Any) -> bool:
-    return (isinstance(value, Sequence) and not isinstance(value, str)) or (
-        isinstance(value, np.ndarray) and value.ndim > 0
+    return (
+        value.ndim > 0 if isinstance(value, np.ndarray) else isinstance(value, Sequence) and not isinstance(value, str)
     )
 
 
-def list_of(read_item: Callable[[Any], Any], most: int = MAX_CHOICES) -> Callable[[Any], tuple[Any, ...]]:
-    """Return a reader of a list. A lone value is a list of one."""
+def list_of(read_item: Reader, most: int = MAX_CHOICES, *, distinct: bool = False, ascending: bool = False) -> Reader:
+    """A lone value is a list of one. `ascending` sorts the entries."""
 
-    def read(value: Any) -> tuple[Any, ...]:
-        items = value if is_list(value) else [value]
-        if not 1 <= len(items) <= most:
-            raise refuse(value, f"a list of 1 to {most} entries")
-        return tuple(read_item(item) for item in items)
-
-    return read
-
-
-def distinct(read_list: Callable[[Any], tuple[Any, ...]]) -> Callable[[Any], tuple[Any, ...]]:
-    """Return a reader of a list that must not repeat an entry."""
-
-    def read(value: Any) -> tuple[Any, ...]:
-        items = read_list(value)
-        if len(set(items)) < len(items):
+    def convert(value: Any) -> tuple[Any, ...] | None:
+        given = value if is_list(value) else [value]
+        if not 1 <= len(given) <= most:
+            return None
+        items = tuple(map(read_item, given))
+        if distinct and len(set(items)) < len(items):
             raise refuse(list(items), "a list in which no entry is repeated")
-        return items
+        return tuple(sorted(items)) if ascending else items
 
-    return read
-
-
-def boolean(value: Any) -> bool:
-    word = str(value).casefold()
-    if word not in ("true", "yes", "on", "false", "no", "off"):
-        raise refuse(value, "true or false")
-    return word in ("true", "yes", "on")
+    return Reader(f"a list of 1 to {most} entries, each {read_item.allowed}", convert)
 
 
-def one_line(value: Any) -> str:
-    if not isinstance(value, str) or "Cc" in map(unicodedata.category, value) or not 1 <= len(value.strip()) <= 100:
-        raise refuse(value, "one line of text, of 1 to 100 characters")
-    return value.strip()
+def _one_line(value: Any) -> str | None:
+    is_plain = isinstance(value, str) and "Cc" not in map(unicodedata.category, value)
+    return value.strip() if is_plain and 1 <= len(value.strip()) <= 100 else None
+
+
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+boolean = Reader("true or false", lambda value: _FLAGS.get(str(value).casefold()))
+one_line = Reader("one line of text, of 1 to 100 characters", _one_line)

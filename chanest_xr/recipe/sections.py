@@ -1,23 +1,22 @@
-"""The sections of a recipe, with their defaults and limits."""
+"""The sections of a recipe, with their defaults and limits. Each key's docstring is its entry in the reference."""
 
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator as Then
-from pydantic import BeforeValidator as Read
 from pydantic import model_validator
 
 from chanest_xr.channels import MAX_PATH_DELAY_NS, NAMED_PROFILES
 from chanest_xr.phy.antennas import AntennaArray
 from chanest_xr.phy.correlation import LEVELS
 from chanest_xr.phy.profiles import SCALABLE_NAMES, TDL_NAMES, Profile, custom_profile
-from chanest_xr.recipe.distributions import Distribution, Span, distribution
+from chanest_xr.recipe.distributions import Distribution, Span, condition
 from chanest_xr.recipe.paths_file import PathsFile, read_paths_file
 from chanest_xr.recipe.readers import (
+    Reader,
     Refusal,
     Section,
-    distinct,
     integer,
+    is_list,
     list_of,
     number,
     one_line,
@@ -27,18 +26,23 @@ from chanest_xr.recipe.readers import (
 )
 
 MAX_PATHS = 256
-MAX_TX = 8
-MAX_RX = 64
-MAX_LINKS = 256
+MAX_ANTENNAS = 64
+MAX_LAYERS = 8
 MAX_PROFILES = 100
+MAX_SLOTS = 64
+MAX_SLOTS_SPANNED = 512
 
 
 class Carrier(Section):
-    frequency_ghz: Annotated[float, Read(number(0.5, 100, "GHz"))] = 7.0
-    subcarrier_spacing_khz: Annotated[int, Read(one_of(15, 30, 60, 120))] = 60
-    resource_blocks: Annotated[int, Read(integer(1, 275))] = 51
-    cell_id: Annotated[int, Read(integer(0, 1007))] = 2
-    cyclic_prefix: Annotated[str, Read(one_of("normal", "extended"))] = "normal"
+    frequency_ghz: Annotated[float, number(0.5, 100, "GHz")] = 7.0
+    """It relates speed to Doppler."""
+    subcarrier_spacing_khz: Annotated[int, one_of(15, 30, 60, 120)] = 60
+    resource_blocks: Annotated[int, integer(1, 275)] = 51
+    """Of 12 subcarriers each."""
+    cell_id: Annotated[int, integer(0, 1007)] = 2
+    """It scrambles the pilots."""
+    cyclic_prefix: Annotated[str, one_of("normal", "extended")] = "normal"
+    """The extended CP exists at 60 kHz, and leaves 12 symbols a slot."""
 
     @model_validator(mode="after")
     def _prefix_exists(self) -> Self:
@@ -51,12 +55,63 @@ class Carrier(Section):
         return self
 
 
+class Frame(Section):
+    slots: Annotated[int, integer(1, MAX_SLOTS)] = 1
+    """The slots of a sample that are received."""
+    step: Annotated[int, integer(1, MAX_SLOTS_SPANNED)] = 1
+    """From one received slot's number to the next."""
+    ahead: Annotated[
+        tuple[int, ...] | None, list_of(integer(1, MAX_SLOTS_SPANNED), MAX_SLOTS, distinct=True, ascending=True)
+    ] = None
+    """Slots to predict, counted from the last received one. They have only a label, and only they are scored."""
+
+    @property
+    def numbers(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The numbers of the received slots, and of those ahead."""
+        received = tuple(range(0, self.slots * self.step, self.step))
+        return received, tuple(received[-1] + later for later in self.ahead or ())
+
+    @property
+    def slots_spanned(self) -> int:
+        received, ahead = self.numbers
+        return (received + ahead)[-1] + 1
+
+    @model_validator(mode="after")
+    def _not_too_long(self) -> Self:
+        kept = self.slots + len(self.ahead or ())
+        if kept > MAX_SLOTS or self.slots_spanned > MAX_SLOTS_SPANNED:
+            raise Refusal(
+                f"has {kept} slots that span {self.slots_spanned}, but a sample may have {MAX_SLOTS} slots that span "
+                f"{MAX_SLOTS_SPANNED}. Lower frame.slots, frame.step or frame.ahead."
+            )
+        return self
+
+
+class Allocation(Section):
+    first_symbol: Annotated[int, integer(0, 12)] = 0
+    """Symbols outside the allocation are empty, and are not scored."""
+    symbols: Annotated[int | None, integer(2, 14)] = None
+    """How many are sent. By default, the rest of the slot."""
+
+
+class Otfs(Section):
+    pilot_share: Annotated[float, number(0.001, 0.999)] = 0.2
+    """The embedded pilot's share of the frame's energy."""
+    guard_ns: Annotated[float, number(1, 50_000, "ns")] = 3000.0
+    """The delays on each side of the pilot that carry no data."""
+
+
 class Dmrs(Section):
-    type: Annotated[int, Read(one_of(1, 2))] = 2
-    first_symbol: Annotated[int, Read(one_of(2, 3))] = 2
-    length: Annotated[int, Read(one_of(1, 2))] = 1
-    additional_positions: Annotated[int, Read(one_of(0, 1, 2, 3))] = 1
-    ports: Annotated[tuple[int, ...] | None, Read(distinct(list_of(integer(0, 11), MAX_TX)))] = None
+    type: Annotated[int, one_of(1, 2)] = 2
+    first_symbol: Annotated[int, one_of(2, 3)] = 2
+    length: Annotated[int, one_of(1, 2)] = 1
+    """Adjacent symbols at each position."""
+    additional_positions: Annotated[int, one_of(0, 1, 2, 3)] = 1
+    """3 needs the first symbol 2. The length 2 allows only 0 or 1."""
+    ports: Annotated[tuple[int, ...] | None, list_of(integer(0, 11), MAX_LAYERS, distinct=True)] = None
+    """One for each layer; by default 0, 1 and so on. Type 1 has 4 and type 2 has 6, or twice that with length 2."""
+    groups_without_data: Annotated[int | None, one_of(1, 2, 3)] = None
+    """n keeps data off the first n CDM groups, and boosts DM-RS by √n. Unset, data fills the unused groups."""
 
     @model_validator(mode="after")
     def _positions_exist(self) -> Self:
@@ -71,24 +126,74 @@ class Dmrs(Section):
                 "is 3, but with dmrs.first_symbol 3 only 0, 1 or 2 are allowed. Lower it, or start at symbol 2.",
                 "additional_positions",
             )
+        if self.type == 1 and self.groups_without_data == 3:
+            raise Refusal("is 3, but dmrs.type 1 has only two CDM groups. Lower it.", "groups_without_data")
         return self
 
 
-class Comb(Section):
-    """Pilots on every `subcarrier_step`-th subcarrier of some symbols, in place of DM-RS."""
+def _read_element(value: Any) -> tuple[int, int] | None:
+    return (integer(0, 13)(value[0]), integer(0, 3299)(value[1])) if is_list(value) and len(value) == 2 else None
 
-    symbols: Annotated[tuple[int, ...], Read(distinct(list_of(integer(0, 13), 14))), Then(lambda s: tuple(sorted(s)))]
-    subcarrier_step: Annotated[int, Read(integer(1, 3300))]
+
+PILOT_KINDS = (("symbols", "subcarrier_step"), ("elements", "period"), ("superimposed",))
+"""The keys of `pilots` that each kind of pattern needs."""
+
+
+class Pilots(Section):
+    symbols: Annotated[tuple[int, ...] | None, list_of(integer(0, 13), 14, distinct=True, ascending=True)] = None
+    """A comb in place of DM-RS, on these symbols."""
+    subcarrier_step: Annotated[int | None, integer(1, 3300)] = None
+    """The comb's step. Layer t starts at subcarrier t."""
+    elements: Annotated[
+        tuple[tuple[int, int], ...] | None,
+        list_of(Reader("a pair [symbol, subcarrier]", _read_element), distinct=True, ascending=True),
+    ] = None
+    """Sparse pilots in place of DM-RS, repeated across the band. Layer t is moved up by t subcarriers."""
+    period: Annotated[int | None, integer(1, 3300)] = None
+    """The subcarriers after which the elements repeat."""
+    boost_db: Annotated[float, number(-20, 20, "dB")] = 0.0
+    """The power of a comb's or the elements' pilots over that of the data."""
+    superimposed: Annotated[float | None, number(0.001, 0.999)] = None
+    """Pilots under the data of up to four layers, in place of DM-RS: their share of each element's power."""
+
+    @model_validator(mode="after")
+    def _is_one_pattern(self) -> Self:
+        given = [key for key, value in self if value is not None and key != "boost_db"]
+        kinds = [keys for keys in PILOT_KINDS if set(keys) & set(given)]
+        if not kinds:
+            raise Refusal("names no pattern. Give symbols and subcarrier_step, elements and period, or superimposed.")
+        if len(kinds) > 1 or (self.superimposed and self.boost_db):
+            other = given[0] if len(kinds) > 1 else "boost_db"
+            raise Refusal(f"is set, but so is pilots.{other}, which is for another pattern. Remove one.", given[-1])
+        if missing := [key for key in kinds[0] if key not in given]:
+            raise Refusal("is missing.", missing[0])
+        return self
+
+
+def _read_bundle(value: Any) -> int | str | None:
+    return one_of("wideband").convert(value) or integer(1, 275).convert(value)
+
+
+class Precoding(Section):
+    layers: Annotated[int, integer(1, MAX_LAYERS)] = 1
+    """Precoders map so many layers to the transmit antennas. Without `precoding`, each antenna sends a layer."""
+    kind: Annotated[str, one_of("random", "eigen")] = "random"
+    """From the Type I codebook, or the channel's strongest eigenvectors."""
+    bundle: Annotated[int | str, Reader("a whole number from 1 to 275, or wideband", _read_bundle)] = 4
+    """The resource blocks that share a precoder: a PRG, or PRB bundle."""
 
 
 class Array(Section):
-    """A uniform linear or planar array. Its columns follow from the number of antennas, if they are not given."""
+    """A uniform linear or planar array."""
 
-    rows: Annotated[int, Read(integer(1, MAX_RX))] = 1
-    columns: Annotated[int | None, Read(integer(1, MAX_RX))] = None
-    polarization: Annotated[str, Read(one_of("single", "dual"))] = "single"
-    spacing_wavelengths: Annotated[float, Read(number(0.01, 100, "wavelengths"))] = 0.5
-    element: Annotated[str, Read(one_of("isotropic", "3gpp"))] = "isotropic"
+    rows: Annotated[int, integer(1, MAX_ANTENNAS)] = 1
+    """For channels with directions: CDL and system-level profiles, and DeepMIMO folders."""
+    columns: Annotated[int | None, integer(1, MAX_ANTENNAS)] = None
+    """Rows × columns × polarisations must equal the antennas, which sets the default."""
+    polarization: Annotated[str, one_of("single", "dual")] = "single"
+    spacing_wavelengths: Annotated[float, number(0.01, 100, "wavelengths")] = 0.5
+    element: Annotated[str, one_of("isotropic", "3gpp")] = "isotropic"
+    """3gpp is the directional element of TR 38.901."""
 
     @property
     def polarizations(self) -> int:
@@ -108,27 +213,24 @@ class Array(Section):
 
 
 class Antennas(Section):
-    tx: Annotated[int, Read(integer(1, MAX_TX))] = 1
-    rx: Annotated[int, Read(integer(1, MAX_RX))] = 1
-    direction: Annotated[str, Read(one_of("downlink", "uplink"))] = "downlink"
-    link_power: Annotated[str, Read(one_of("one", "shared"))] = "one"
-    correlation: Annotated[tuple[str, ...], Read(list_of(one_of(*LEVELS)))] = tuple(LEVELS)
+    tx: Annotated[int, integer(1, MAX_ANTENNAS)] = 1
+    """More than 8 need `precoding`."""
+    rx: Annotated[int, integer(1, MAX_ANTENNAS)] = 1
+    """Times the layers it may make 256 links, and times `tx` 1,024."""
+    direction: Annotated[str, one_of("downlink", "uplink")] = "downlink"
+    """In the uplink the base station receives."""
+    transmit_power: Annotated[str, one_of("per_layer", "total")] = "per_layer"
+    """What has unit power, and so what the SNR is of. total is the convention of 3GPP and MATLAB."""
+    link_power: Annotated[str, one_of("one", "shared")] = "one"
+    """shared gives each link the power 1/rx."""
+    correlation: Annotated[tuple[str, ...], list_of(one_of(*LEVELS))] = tuple(LEVELS)
+    """The MIMO correlation of tapped profiles, as a balanced choice."""
     tx_array: Array | None = None
     rx_array: Array | None = None
 
     @property
     def mean_link_power(self) -> float:
         return 1 / self.rx if self.link_power == "shared" else 1.0
-
-    @model_validator(mode="after")
-    def _not_too_many_links(self) -> Self:
-        if self.tx * self.rx > MAX_LINKS:
-            raise Refusal(
-                f"is {self.rx}, which with the {self.tx} of antennas.tx makes {self.tx * self.rx} links, "
-                f"but there may be at most {MAX_LINKS}. Lower either.",
-                "rx",
-            )
-        return self
 
     @model_validator(mode="after")
     def _arrays_hold_the_antennas(self) -> Self:
@@ -148,11 +250,11 @@ class Antennas(Section):
 class CustomProfile(Section):
     """A user's taps. `delays` are scaled to each sample's delay spread, and `delays_ns` are not."""
 
-    name: Annotated[str, Read(one_line)]
-    delays: Annotated[tuple[float, ...] | None, Read(list_of(number(0, 1e6), MAX_PATHS))] = None
-    delays_ns: Annotated[tuple[float, ...] | None, Read(list_of(number(0, MAX_PATH_DELAY_NS, "ns"), MAX_PATHS))] = None
-    powers_db: Annotated[tuple[float, ...], Read(list_of(number(-100, 100, "dB"), MAX_PATHS))]
-    k_factor_db: Annotated[float | None, Read(number(-100, 100, "dB"))] = None
+    name: Annotated[str, one_line]
+    delays: Annotated[tuple[float, ...] | None, list_of(number(0, 1e6), MAX_PATHS)] = None
+    delays_ns: Annotated[tuple[float, ...] | None, list_of(number(0, MAX_PATH_DELAY_NS, "ns"), MAX_PATHS)] = None
+    powers_db: Annotated[tuple[float, ...], list_of(number(-400, 400, "dB"), MAX_PATHS)]
+    k_factor_db: Annotated[float | None, number(-100, 100, "dB")] = None
 
     @model_validator(mode="after")
     def _describes_paths(self) -> Self:
@@ -176,27 +278,37 @@ def taps_of(given: CustomProfile) -> Profile:
     return custom_profile(given.name, delays, given.powers_db, given.k_factor_db, true_delays=given.delays is None)
 
 
-def _read_profile(value: Any) -> str | CustomProfile:
+def _read_profile(value: Any) -> str | CustomProfile | None:
     if isinstance(value, dict | CustomProfile):
         return CustomProfile.model_validate(value)
-    try:
-        return str(one_of(*NAMED_PROFILES)(value))
-    except Refusal:
-        raise refuse(value, f"one of {', '.join(NAMED_PROFILES)}, or {{name, delays_ns, powers_db}}") from None
+    return one_of(*NAMED_PROFILES).convert(value)
+
+
+_PROFILE = Reader(f"one of {', '.join(NAMED_PROFILES)}, or {{name, delays_ns, powers_db}}", _read_profile)
 
 
 class Scenario(Section):
-    sampling: Annotated[str, Read(one_of("stratified", "random"))] = "stratified"
-    profiles: Annotated[tuple[str | CustomProfile, ...], Read(list_of(_read_profile, MAX_PROFILES))] = TDL_NAMES
-    paths: Annotated[PathsFile | None, Read(read_paths_file)] = None
-    snr_db: Annotated[Distribution, Read(distribution(-50, 300, "dB"))] = Span(min=-10, max=30)
-    delay_spread_ns: Annotated[Distribution, Read(distribution(0, 10_000, "ns"))] = Span(min=10, max=2000)
-    doppler_hz: Annotated[Distribution | None, Read(distribution(0, 60_000, "Hz"))] = None
-    speed_mps: Annotated[Distribution | None, Read(distribution(0, 10_000, "m/s"))] = None
-    travel_azimuth_deg: Annotated[Distribution | None, Read(distribution(-360, 360, "degrees"))] = None
-    travel_zenith_deg: Annotated[float | None, Read(number(0, 180, "degrees"))] = None
-    line_of_sight_phase: Annotated[str, Read(one_of("random", "zero"))] = "random"
-    extreme_fraction: Annotated[float, Read(number(0, 1))] = 0.0
+    sampling: Annotated[str, one_of("stratified", "random")] = "stratified"
+    """stratified is a Latin hypercube. Lists stay balanced in both."""
+    profiles: Annotated[tuple[str | CustomProfile, ...], list_of(_PROFILE, MAX_PROFILES)] = TDL_NAMES
+    """The channel models, as a balanced choice."""
+    paths: Annotated[PathsFile | None, Reader("a .npz or .mat file, or a DeepMIMO folder", read_paths_file)] = None
+    """Ray-traced paths in place of the profiles. A relative path starts at the recipe file's folder."""
+    snr_db: Annotated[Distribution, condition(-50, 300, "dB")] = Span(min=-10, max=30)
+    delay_spread_ns: Annotated[Distribution, condition(0, 10_000, "ns")] = Span(min=10, max=2000)
+    """For profiles that do not fix their own. No path may arrive after 250 µs."""
+    doppler_hz: Annotated[Distribution | None, condition(0, 60_000, "Hz")] = None
+    """Up to half the subcarrier spacing."""
+    speed_mps: Annotated[Distribution | None, condition(0, 10_000, "m/s")] = None
+    """In place of the Doppler."""
+    travel_azimuth_deg: Annotated[Distribution | None, condition(-360, 360, "degrees")] = None
+    """The user's heading, by default any. In CDL, 180 is toward the base station."""
+    travel_zenith_deg: Annotated[float | None, number(0, 180, "degrees")] = None
+    """By default 90, which is level."""
+    line_of_sight_phase: Annotated[str, one_of("random", "zero")] = "random"
+    """At the start of the first slot."""
+    extreme_fraction: Annotated[float, number(0, 1)] = 0.0
+    """The share of samples from the hardest corner of SNR, delay spread and motion."""
 
     @model_validator(mode="before")
     @classmethod
@@ -226,21 +338,43 @@ class Scenario(Section):
         return Span(min=0, max=360) if self.travel_azimuth_deg is None else self.travel_azimuth_deg
 
 
+class Interferer(Section):
+    inr_db: Annotated[Distribution, condition(-50, 100, "dB")]
+    """Adds an interfering cell: its total mean power over the noise, at a receive antenna (INR)."""
+    layers: Annotated[int, integer(1, MAX_LAYERS)] = 1
+    """It sends each from an antenna of its own, with 16-QAM data."""
+    cell_id: Annotated[int | None, integer(0, 1007)] = None
+    """It scrambles the interferer's pilots. By default it is 3 above `carrier.cell_id`."""
+
+
 class Impairments(Section):
-    frequency_offset_hz: Annotated[Distribution, Read(distribution(-60_000, 60_000, "Hz"))] = 0.0
-    timing_error_samples: Annotated[Distribution, Read(distribution(-2048, 2048, "samples"))] = 0.0
+    frequency_offset_hz: Annotated[Distribution, condition(-60_000, 60_000, "Hz")] = 0.0
+    """The carrier frequency offset (CFO). With the Doppler, up to half the subcarrier spacing."""
+    timing_error_samples: Annotated[Distribution, condition(-2048, 2048, "samples")] = 0.0
+    """Up to half the FFT either way. Positive makes the receiver's clock late."""
 
 
 class Receiver(Section):
-    input: Annotated[str, Read(one_of("denoised_ls", "ls"))] = "denoised_ls"
-    timing: Annotated[str, Read(one_of("strongest_path", "first_path", "coherent_peak"))] = "strongest_path"
-    cp_fraction: Annotated[float, Read(number(0, 1))] = 0.55
+    input: Annotated[str, one_of("denoised_ls", "ls")] = "denoised_ls"
+    """What makes `h_input`. With `pilots.elements` or `pilots.superimposed` the default is ls."""
+    timing: Annotated[str, one_of("strongest_path", "first_path", "coherent_peak")] = "strongest_path"
+    """The path on which the receiver sets its clock."""
+    cp_fraction: Annotated[float, number(0, 1)] = 0.55
+    """How far into the cyclic prefix the FFT window opens."""
+
+
+def default_input(settings: dict[str, Any]) -> str:
+    """Return what `receiver.input` is if a recipe's nested settings leave it out."""
+    pilots = settings.get("pilots")
+    given = dict(pilots) if isinstance(pilots, dict | Pilots) else {}
+    return "denoised_ls" if given.get("elements") is None and given.get("superimposed") is None else "ls"
 
 
 class Split(Section):
-    train: Annotated[float, Read(number(0, 1))] = 0.8
-    validation: Annotated[float, Read(number(0, 1))] = 0.1
-    test: Annotated[float, Read(number(0, 1))] = 0.1
+    train: Annotated[float, number(0, 1)] = 0.8
+    """The three shares sum to 1. With `scenario.paths` they are shares of the positions."""
+    validation: Annotated[float, number(0, 1)] = 0.1
+    test: Annotated[float, number(0, 1)] = 0.1
 
     @model_validator(mode="after")
     def _shares_are_whole(self) -> Self:

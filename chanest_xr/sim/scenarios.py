@@ -10,7 +10,7 @@ from chanest_xr.channels.user_paths.source import PATHS_FIELD
 from chanest_xr.channels.user_paths.table import PathTable
 from chanest_xr.draws import Stream, blocks, condition_stream, permutation, sample_seeds, uniform
 from chanest_xr.errors import RecipeError
-from chanest_xr.fields import CONDITIONS, FIELDS
+from chanest_xr.fields import CONDITIONS, FIELDS, IMPAIRMENTS
 from chanest_xr.phy.correlation import FROM_GEOMETRY, SINGLE_LINK
 from chanest_xr.recipe import Distribution, Recipe, Span, hardest_fifth
 from chanest_xr.recipe.fingerprints import SPLIT_CONDITIONS
@@ -36,7 +36,7 @@ def scenario_coordinates(recipe: Recipe, scenarios: Scenarios) -> dict[str, Floa
     columns = {name: np.ascontiguousarray(scenarios[name]) for name in scenarios.dtype.names or () if name in FIELDS}
     columns["sample"] = np.arange(len(scenarios))
     # An impairment that is not set is logged too, so that Datasets with and without it can be joined.
-    columns = {name: condition_or_zero(scenarios, name) for name, row in CONDITIONS.items() if row.setting} | columns
+    columns = {name: condition_or_zero(scenarios, name) for name in IMPAIRMENTS} | columns
     return columns | {name: np.array(names, object)[columns[name]] for name, names in category_names(recipe).items()}
 
 

@@ -72,7 +72,7 @@ class Simulator:
             out["y_received"][rows] = pack(received, antenna_axes=1)
             out["x_sent"][rows] = pack(sent, antenna_axes=1)
         writer = GridWriter(self._receiver, out["h_true"], out["h_input"])
-        quality = writer.write(rows, self._label(arrivals, timing_errors), h_pilot)
+        quality = writer.write(rows, self._label(arrivals, timing_errors), h_pilot.reshape(*h_pilot.shape[:3], -1))
         out["nmse"][rows], out["correlation"][rows] = quality
 
     def noise(self, scenarios: Scenarios) -> ComplexArray:

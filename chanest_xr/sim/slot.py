@@ -9,7 +9,7 @@ import numpy as np
 from chanest_xr.arrays import ComplexArray, IntArray
 from chanest_xr.draws import Stream, bits, positions
 from chanest_xr.phy.modulation import constellation
-from chanest_xr.phy.pilots import PilotPattern
+from chanest_xr.phy.pilots import Lattice as PilotPattern
 from chanest_xr.sim.arrivals import Arrivals
 
 # Keeps the draws' positions positive in the slots before slot 0.
@@ -18,7 +18,7 @@ _SYMBOL_ORIGIN = 1024
 
 @lru_cache(maxsize=16)
 def _pilot_grid(pilots: PilotPattern, slot: int) -> ComplexArray:
-    return pilots.grid(slot).astype(np.complex64)
+    return pilots.in_slot(slot).grid().astype(np.complex64)
 
 
 @dataclass(frozen=True)

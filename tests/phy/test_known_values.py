@@ -47,7 +47,7 @@ def test_type_1_pilots_match_matlab(number, blocks, ports, additional, used):
     pilots = Dmrs(Numerology(30, blocks), tuple(range(ports)), 1, 2, 1, additional, cell_id=1)
     columns = slice(*12 * np.array(used))
     for slot in range(4):
-        ours = pilots.grid(slot)[:, pilots.symbols, columns] * 10 ** (-3 / 20)
+        ours = pilots.in_slot(slot).grid()[:, pilots.symbols, columns] * 10 ** (-3 / 20)
         np.testing.assert_allclose(
             ours[ours != 0], expected[:, slot][:, pilots.symbols, columns][ours != 0], atol=1e-12
         )

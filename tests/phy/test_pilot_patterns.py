@@ -3,11 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from chanest_xr.phy.comb import CombPilots
 from chanest_xr.phy.dmrs import Dmrs
 from chanest_xr.phy.numerology import Numerology
 from chanest_xr.phy.ofdm import Ramps
-from chanest_xr.phy.patterns import pattern_from_dict
+from chanest_xr.phy.patterns import CombPilots, pattern_from_dict
 from chanest_xr.phy.receivers import linear_receiver
 
 DEFAULT = Numerology(60, 51)
@@ -57,7 +56,7 @@ def test_both_receivers_recover_flat_channels(pilots, kind):
     received = np.tensordot(gains, pilots.grid(), 1)[pilots.symbols]
     raw = np.array([received[:, own] for own in pilots.subcarriers]) / pilots.values()
 
-    packed = linear_receiver(kind, pilots)(raw[None, :, None])[0]
+    packed = linear_receiver(kind, pilots)(raw.reshape(1, pilots.layers, 1, -1))[0]
 
     np.testing.assert_allclose(packed[0::2] + 1j * packed[1::2] - gains[:, None, None], 0, atol=1e-5)
 

@@ -6,7 +6,7 @@ import scipy.fft
 from chanest_xr.arrays import ComplexArray, FloatArray
 from chanest_xr.estimators.lmmse.wiener import WienerFilter
 from chanest_xr.estimators.toeplitz import ToeplitzModes
-from chanest_xr.phy.pilots import PilotPattern
+from chanest_xr.phy.pilots import Lattice
 
 
 class Periodogram:
@@ -30,7 +30,7 @@ class Periodogram:
 class StationaryFilter(WienerFilter):
     """A look is one window at one receive antenna. Modes run over transmit antennas, then time, then frequency."""
 
-    def __init__(self, pilots: PilotPattern, across_time: ComplexArray, by_lag: ComplexArray) -> None:
+    def __init__(self, pilots: Lattice, across_time: ComplexArray, by_lag: ComplexArray) -> None:
         self._pilots = pilots
         averaging = pilots.average_adjacent(np.eye(len(across_time))[pilots.symbols])
         time_powers, vectors = np.linalg.eigh(averaging @ across_time @ averaging.T)
