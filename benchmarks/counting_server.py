@@ -1,6 +1,7 @@
 """Serves a folder on loopback, over HTTP and as a read-only S3 endpoint, and counts what it sends."""
 
 import asyncio
+import gzip
 import json
 import socket
 import threading
@@ -23,6 +24,10 @@ class CountingServer:
     bytes_per_s: float = float("inf")
     """Shared by all requests."""
     honours_range: bool = True
+    compresses_json: bool = False
+    """Such a host ignores `Range` for JSON alone."""
+    retry_after: str | None = None
+    """The header with which it turns away the next request."""
     absent_status: int = 404
     """S3 says 403 to those who may not list."""
     requests: list = field(default_factory=list)
@@ -42,10 +47,15 @@ class CountingServer:
         return response
 
     def _response(self, request):
+        if self.retry_after:
+            headers, self.retry_after = {"Retry-After": self.retry_after}, None
+            return web.Response(status=503, body=b"<Error><Code>SlowDown</Code></Error>", headers=headers)
         path = self.folder / request.path.lstrip("/")
         if ".." in path.parts or not path.is_file():
             code = "NoSuchKey" if self.absent_status == 404 else "AccessDenied"
             return web.Response(status=self.absent_status, body=f"<Error><Code>{code}</Code></Error>".encode())
+        if self.compresses_json and path.suffix == ".json":
+            return web.Response(body=gzip.compress(path.read_bytes()), headers={"Content-Encoding": "gzip"})
         if not self.honours_range or "Range" not in request.headers:
             return web.Response(body=path.read_bytes())
         size = path.stat().st_size

@@ -13,8 +13,8 @@ from chanest_xr.dataset.simulating import simulate
 from chanest_xr.errors import DataError
 from chanest_xr.recipe import Recipe
 from chanest_xr.store.location import Location
-from chanest_xr.store.ownership import OWNER_KEY, ROOT_KEY
 from chanest_xr.store.reader import open_store
+from chanest_xr.store.snapshot import OWNER_KEY, ROOT_KEY
 
 Data = xr.Dataset | Recipe | str | os.PathLike[str]
 PIPELINE_PREFIX = "pipeline:"

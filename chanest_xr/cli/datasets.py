@@ -7,7 +7,7 @@ import click
 
 from chanest_xr.bundled import pipelines
 from chanest_xr.cli.options import set_option
-from chanest_xr.cli.output import print_table, progress_bar
+from chanest_xr.cli.output import print_table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,11 +66,7 @@ def generate(
     found = _find_recipe(source, settings)
     store = run.default_store(found) if store is None else store
     _announce(found, store)
-    with progress_bar("Samples") as progress:
-        dataset = run.generate(
-            found, store, workers=workers, scheduler=scheduler, overwrite=overwrite, progress=progress
-        )
-    print_summary(dataset)
+    print_summary(run.generate(found, store, workers=workers, scheduler=scheduler, overwrite=overwrite))
 
 
 def _announce(recipe: "Recipe", store: str) -> None:

@@ -5,8 +5,6 @@ from typing import Any
 
 import click
 
-from chanest_xr.cli.output import progress_bar
-
 
 @click.command()
 @click.argument("store")
@@ -19,11 +17,11 @@ from chanest_xr.cli.output import progress_bar
 def publish(store: str, root: str, version: str, **details: Any) -> None:
     """Copy STORE to ROOT/NAME/VERSION.zarr as a release that never changes. An interrupted upload resumes."""
     from chanest_xr.releases import publishing
-    from chanest_xr.releases.credit import IncompleteMetadata
+    from chanest_xr.releases.cards import IncompleteMetadata
 
-    with progress_bar("Objects") as progress, warnings.catch_warnings(record=True) as notes:
+    with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", IncompleteMetadata)
-        release = publishing.publish(store, root, version, progress=progress, **details)
+        release = publishing.publish(store, root, version, **details)
     click.echo(f"Published {release.url}. It is the entry {release.entry} of {release.catalog_url}.")
     for note in notes:
         click.echo(f"Note: {note.message}", err=True)
@@ -42,9 +40,7 @@ def verify(store: str, resimulate: int) -> None:
     """Check every object of a store or a release, and name the damaged ones."""
     from chanest_xr.releases import verifying
 
-    with progress_bar("Objects") as progress:
-        found = verifying.verify(store, resimulate=resimulate, progress=progress)
-    click.echo(str(found))
+    click.echo(str(verifying.verify(store, resimulate=resimulate)))
 
 
 COMMANDS = [publish, verify]

@@ -310,6 +310,10 @@ def per_sample(function: Callable[..., da.Array], *arrays: Any, axis: int = -1) 
     return SampleArray.of(_Derived(function, arrays, -1, axis % built.ndim), built)
 
 
+def without_plan(array: da.Array) -> da.Array:
+    return da.Array(array.dask, array.name, array.chunks, meta=array)
+
+
 def plan_of(array: Any) -> Plan | None:
     return array.plan if isinstance(array, SampleArray) else None
 

@@ -8,48 +8,90 @@ import json
 import os
 import uuid
 import warnings
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import xarray as xr
 
+from chanest_xr.dataset.identity import known_identity, with_identity
+from chanest_xr.dataset.own import completed
+from chanest_xr.dataset.recipes import parse_recipe
 from chanest_xr.dataset.streaming import ahead
 from chanest_xr.errors import StoreError
-from chanest_xr.releases.cards import card, croissant
-from chanest_xr.releases.catalogs import check_catalog_is_ours, update_catalog
-from chanest_xr.releases.credit import Credit, IncompleteMetadata
-from chanest_xr.releases.layout import RELEASE_FORMAT, TRANSFERS, Release
-from chanest_xr.releases.manifest import format_manifest, sha256
-from chanest_xr.releases.staging import Source
-from chanest_xr.store.checksums import damaged_chunk
-from chanest_xr.store.inventory import Inventory, inventory
+from chanest_xr.progress import Progress, ProgressBar, progress_bar
+from chanest_xr.releases.cards import Credit, IncompleteMetadata, card, croissant
+from chanest_xr.releases.layout import (
+    RELEASE_FORMAT,
+    TRANSFERS,
+    Release,
+    check_catalog_is_ours,
+    format_manifest,
+    sha256,
+    update_catalog,
+)
+from chanest_xr.store.chunks import damaged_chunk
+from chanest_xr.store.inventory import Check, object_checks, settled_snapshot
 from chanest_xr.store.location import PARTIAL_SUFFIX, Location, require_space
-from chanest_xr.store.ownership import OWN_FOLDER, OWNER_KEY, ROOT_KEY, parse_owner, read_owner
 from chanest_xr.store.reader import open_store
-from chanest_xr.store.writer import Progress
+from chanest_xr.store.saving import write_dataset
+from chanest_xr.store.snapshot import (
+    OWN_FOLDER,
+    OWNER_KEY,
+    ROOT_KEY,
+    Owner,
+    Snapshot,
+    parse_owner,
+    read_owner,
+    take_snapshot,
+)
+from chanest_xr.store.urls import refuse_case_twins
 
 
-@dataclass(frozen=True)
-class _Surveyed:
+def _as_published(stored: xr.Dataset) -> xr.Dataset:
+    """Return a store's Dataset with attributes that are true of it, and that name no folder of this machine."""
+    dataset = stored if known_identity(stored) else with_identity(completed(stored))
+    recipe = parse_recipe(dataset.attrs["recipe"]) if "recipe" in dataset.attrs else None
+    if recipe is None or recipe.scenario.paths is None:
+        return dataset
+    return dataset.assign_attrs(recipe=json.dumps(recipe.portable().to_dict()))
+
+
+@contextmanager
+def _staged(source: Location, stored: xr.Dataset, dataset: xr.Dataset) -> Iterator[Location]:
+    """Yield a store of the Dataset: the source if it holds just that, or else one in a temporary folder."""
+    # HTTP cannot list a folder, so a release needs its metadata consolidated.
+    if known_identity(stored) and dataset.attrs == stored.attrs and take_snapshot(source).root.is_consolidated:
+        yield source.patient()
+        return
+    # The same data gives the same objects each time, so that an interrupted upload resumes.
+    run = sha256(json.dumps(dataset.attrs, sort_keys=True).encode())[:32]
+    with TemporaryDirectory(prefix="chanest-") as folder:
+        write_dataset(dataset, Location.of(folder) / "store", run=run)
+        yield Location.of(folder) / "store"
+
+
+class _Hashed(NamedTuple):
     sha256: str
     size: int
 
 
-def _survey(source: Location, stock: Inventory, progress: Progress) -> dict[str, _Surveyed]:
+def _hash_objects(source: Location, checks: Mapping[str, Check], bar: ProgressBar) -> dict[str, _Hashed]:
     """Read every object. A damaged store is refused before anything is published."""
 
-    def survey(key: str) -> dict[str, _Surveyed]:
+    def hash_object(key: str) -> dict[str, _Hashed]:
         data = source.read(key)
-        if problem := stock.checks[key](data):
+        if problem := checks[key](data):
             raise damaged_chunk(source, key, problem)
-        return {} if data is None else {key: _Surveyed(sha256(data), len(data))}
+        return {} if data is None else {key: _Hashed(sha256(data), len(data))}
 
-    objects: dict[str, _Surveyed] = {}
-    for done, found in enumerate(ahead(survey, stock.checks, TRANSFERS, TRANSFERS), 1):
+    objects: dict[str, _Hashed] = {}
+    for found in ahead(hash_object, checks, TRANSFERS, TRANSFERS):
         objects |= found
-        progress(done, 2 * len(stock.checks))
+        bar.advance()
     return objects
 
 
@@ -61,6 +103,7 @@ def _taken(release: Release) -> StoreError:
 
 def _check_free(release: Release) -> None:
     check_catalog_is_ours(release.root)
+    refuse_case_twins([release.name], release.root.names())
     if release.folder.read(release.files.record) is not None:
         update_catalog(release.root)  # In case the run that made it was stopped just before this.
         raise _taken(release)
@@ -70,9 +113,12 @@ def _check_free(release: Release) -> None:
         raise StoreError(f"{release.store}, or a file named like it, exists and is not a release, so it is left alone.")
 
 
-def _claim(release: Release, stock: Inventory, digests: Mapping[str, str], credit: Credit) -> bytes:
+def _claim(release: Release, snapshot: Snapshot, digests: Mapping[str, str], credit: Credit) -> bytes:
     """Take the version for this content, and return its mark."""
-    owner = stock.release_owner(release.name, sha256(format_manifest(digests) + json.dumps(asdict(credit)).encode()))
+    identity = sha256(format_manifest(digests) + json.dumps(asdict(credit)).encode())
+    owner = replace(
+        snapshot.owner or Owner("", "", "", format_version=1), kind="release", name=release.name, identity=identity
+    )
     if parse_owner(release.store.create(OWNER_KEY, owner.to_bytes()), release.store) != owner:
         raise StoreError(
             f"{release.name} {release.version} is taken by other content, or another licence, creator or url. Choose a "
@@ -88,19 +134,21 @@ def _copy(source: Location, release: Release, digests: Mapping[str, str], key: s
     release.store.write(key, data)
 
 
-def _upload(source: Location, stock: Inventory, release: Release, credit: Credit, progress: Progress) -> dict[str, str]:
+def _upload(snapshot: Snapshot, release: Release, credit: Credit, bar: ProgressBar) -> dict[str, str]:
     """Claim the version and copy what it lacks, but for the root. Return the digests of all the store's objects."""
-    objects = _survey(source, stock, progress)
-    digests = {key: found.sha256 for key, found in objects.items()} | {ROOT_KEY: sha256(stock.root)}
+    refuse_case_twins(snapshot.arrays)
+    checks = object_checks(snapshot)
+    bar(0, 2 * len(checks))
+    objects = _hash_objects(snapshot.location, checks, bar)
+    digests = {key: found.sha256 for key, found in objects.items()} | {ROOT_KEY: sha256(snapshot.root.data)}
     present = release.store.sizes()
     missing = [key for key, found in objects.items() if present.get(key) != found.size]
     require_space(release.store, sum(objects[key].size for key in missing))
-    mark = _claim(release, stock, digests, credit)
+    mark = _claim(release, snapshot, digests, credit)
 
-    total = 2 * len(stock.checks)
-    copies = ahead(partial(_copy, source, release, digests), missing, TRANSFERS, TRANSFERS)
-    for done, _ in enumerate(copies, total - len(missing) + 1):
-        progress(done, total)
+    bar.advance(len(checks) - len(missing))
+    for _ in ahead(partial(_copy, snapshot.location, release, digests), missing, TRANSFERS, TRANSFERS):
+        bar.advance()
     return digests | {OWNER_KEY: sha256(mark)}
 
 
@@ -148,29 +196,47 @@ def publish(
     url: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     source_options: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
+    progress: Progress = True,
 ) -> Release:
     """Copy a store to `root/name/version.zarr`, with its manifest, card and metadata, and list it in the catalog.
 
-    `url` is where people will find the dataset; by default it is the release's own, if that is on object storage.
-    `storage_options` are those of `root`. They serve for `store` too, if it is the same kind of storage and
-    `source_options` is not given.
+    A release is listed only when it is whole, and is never overwritten. The same call resumes an interrupted upload.
+    The source is read twice: to check and hash it, and to copy it. A store that xarray wrote, or one that was made from
+    a paths file, is first saved again in a temporary folder, with checksums and without the names of your folders.
+
+    Parameters
+    ----------
+    store, root
+        Each is a folder or an fsspec URL.
+    version
+        Three whole numbers, such as "1.0.0".
+    name
+        The name in the catalog; by default the dataset's.
+    license, creator, url
+        Croissant 1.0 requires all three, and a warning names those that are missing. The licence is an SPDX identifier
+        or a URL. `url` is where people will find the data; by default the release's own, if that is on object storage.
+    storage_options, source_options
+        For fsspec: those of `root`, and those of `store`. The first serve both if they are one kind of storage.
+    progress
+        False hides the bar. A function is called with the work done and its total.
     """
     root_location = Location.of(root, storage_options)
     if source_options is None and _protocol(Location.of(store)) == _protocol(root_location):
         source_options = storage_options
-    source = Source.at(Location.of(store, source_options))
-    release = Release(root_location, name or source.dataset.attrs["name"], str(version))
+    source = Location.of(store, source_options)
+    stored = open_store(source)
+    dataset = _as_published(stored)
+    release = Release(root_location, name or dataset.attrs["name"], str(version))
     credit = Credit(license, creator, url or release.public_url)
     _check_free(release)
     release = Release(root_location.patient(), release.name, release.version)
 
-    with source.staged() as staged:
-        stock = inventory(staged)
-        digests = _upload(staged, stock, release, credit, progress or (lambda *_: None))
+    with _staged(source, stored, dataset) as staged, progress_bar(progress, "Objects") as bar:
+        snapshot = settled_snapshot(staged)
+        digests = _upload(snapshot, release, credit, bar)
         dataset = open_store(staged)
         manifest = _describe(release, dataset, credit, digests)
-    release.store.create(ROOT_KEY, stock.root)
+    release.store.create(ROOT_KEY, snapshot.root.data)
     _complete(release, dataset, manifest)
     if credit.missing:
         lacks = ", and ".join(credit.missing)

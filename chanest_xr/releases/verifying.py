@@ -1,4 +1,4 @@
-"""Checks every object of a store or a release."""
+"""Checks every object of a store or a release, and that its samples are those of their recipes."""
 
 import json
 import os
@@ -9,18 +9,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from chanest_xr.dataset.streaming import ahead
-from chanest_xr.errors import DamagedStore, StoreError
-from chanest_xr.releases import resimulating
-from chanest_xr.releases.layout import TRANSFERS, Files
-from chanest_xr.releases.manifest import parse_manifest, sha256
-from chanest_xr.store.checksums import MISSING
-from chanest_xr.store.inventory import Check, Inventory, inventory
+from chanest_xr.dataset import contents
+from chanest_xr.dataset.identity import EDITED, SIMULATED
+from chanest_xr.dataset.recipes import by_recipe
+from chanest_xr.dataset.streaming import Stream, ahead
+from chanest_xr.errors import DamagedStore, DataError, StoreError
+from chanest_xr.metrics import decibels
+from chanest_xr.progress import Progress, progress_bar
+from chanest_xr.recipe import Recipe
+from chanest_xr.releases.layout import TRANSFERS, Files, parse_manifest, sha256
+from chanest_xr.store.chunks import MISSING
+from chanest_xr.store.inventory import Check, object_checks, settled_snapshot
 from chanest_xr.store.location import Location
-from chanest_xr.store.ownership import OWNER_KEY, ROOT_KEY, Owner, read_owner
 from chanest_xr.store.reader import open_store
-from chanest_xr.store.writer import Progress
+from chanest_xr.store.snapshot import OWNER_KEY, ROOT_KEY, Owner, Snapshot, read_owner
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class _Audit:
         self._owner = self._read_owner()
         self._is_release = self._owner is not None and self._owner.kind == "release"
         self._digests = self._read_manifest() if self._owner is None or self._is_release else {}
-        self._stock = self._take_stock()
+        self._snapshot = self._read_snapshot()
 
     def _read_owner(self) -> Owner | None:
         try:
@@ -79,34 +83,36 @@ class _Audit:
                 self.problems[files.manifest] = MISSING if manifest is None else f"does not match {files.record}"
         return {} if manifest is None else parse_manifest(manifest, str(self._folder / files.manifest))
 
-    def _take_stock(self) -> Inventory | None:
+    def _read_snapshot(self) -> Snapshot | None:
         try:
-            return inventory(self._store)
+            return settled_snapshot(self._store)
         except StoreError:
             if not self._digests:
                 raise
             return None  # With a manifest, the root is one more object to report.
 
     def _checks(self) -> dict[str, Check]:
-        own = {f"{self._name}/{key}": check for key, check in self._stock.checks.items()} if self._stock else {}
+        checks = object_checks(self._snapshot) if self._snapshot else {}
+        own = {f"{self._name}/{key}": check for key, check in checks.items()}
         return own | {path: partial(_digest_damage, digest) for path, digest in self._digests.items()}
 
-    def check_objects(self, progress: Progress | None) -> int:
+    def check_objects(self, progress: Progress) -> int:
         """Add what is wrong with each object to `problems`, and return how many there are."""
         checks = dict(sorted(self._checks().items()))
         folder = self._folder.patient()
         verdicts = ahead(lambda path: checks[path](folder.read(path)), checks, TRANSFERS, TRANSFERS)
-        for done, (path, problem) in enumerate(zip(checks, verdicts, strict=True), 1):
-            if problem:
-                self.problems[path] = problem
-            if progress:
-                progress(done, len(checks))
+        with progress_bar(progress, "Objects", len(checks)) as bar:
+            for path, problem in zip(checks, verdicts, strict=True):
+                if problem:
+                    self.problems[path] = problem
+                bar.advance()
         return len(checks)
 
     @property
     def unchecked(self) -> list[str]:
         """The arrays that nothing vouches for. xarray saves no checksums."""
-        return self._stock.unchecked if self._stock and not self._digests else []
+        added = self._snapshot.added if self._snapshot and not self._digests else {}
+        return [name for name, array in added.items() if array.codecs[-1] != "crc32c"]
 
     @property
     def method(self) -> str:
@@ -116,7 +122,7 @@ class _Audit:
             return "decoding them: this store has no checksums"
         if self.unchecked:
             return f"their CRC-32C checksums, and by decoding {', '.join(self.unchecked)}, which xarray added"
-        if self._stock and self._stock.snapshot.is_appended_to:
+        if self._snapshot and self._snapshot.is_appended_to:
             return "the CRC-32C of each chunk, which is all that the samples that xarray appended have"
         return "their CRC-32C checksums" + (" (no manifest lies beside this release)" if self._is_release else "")
 
@@ -127,16 +133,79 @@ def _decode(location: Location, names: list[str]) -> None:
         dataset.variables[name].notnull().any().compute()
 
 
+def _original(part: xr.Dataset, recipe: Recipe | None, where: str) -> xr.Dataset:
+    if recipe is None:
+        raise DataError(f"{where} holds imported or measured data, which has no recipe to simulate again.")
+    original = contents.simulated_again(part, recipe)
+    if original is None:
+        raise DamagedStore(where, {"seed": "does not hold the recipe's values"})
+    if not contents.has_same_grid(part, original):
+        raise DataError(f"{where} does not have its recipe's grid, so its samples cannot be simulated again.")
+    return original
+
+
+def _errors_db(part: xr.Dataset, original: xr.Dataset, keep: np.ndarray) -> dict[str, float]:
+    """Return how far each tensor of each kept sample is from the original's."""
+    both, twins = contents.beside(part, original)
+    labels = part["sample"].to_numpy()
+    errors: dict[str, float] = {}
+    for positions, block in Stream(both, [*twins, *twins.values()], keep):
+        for name, twin in twins.items():
+            by_sample = zip(
+                labels[positions], decibels(contents.relative_errors(block[name], block[twin])), strict=True
+            )
+            errors |= {f"{name} of sample {label}": float(error) for label, error in by_sample}
+    return errors
+
+
+def _resimulate(dataset: xr.Dataset, count: int, where: str) -> tuple[int, float]:
+    """Return how many samples were made again, from all over the dataset, and the worst disagreement in dB."""
+    source = dataset.attrs.get("source")
+    if source == EDITED:
+        raise DataError(f"{where} holds edited data, which no recipe gives, so it cannot be simulated again.")
+    samples = dataset.sizes["sample"]
+    keep = np.zeros(samples, bool)
+    keep[np.linspace(0, samples - 1, min(count, samples)).round().astype(int)] = True
+
+    parts = by_recipe(dataset)
+    problems: dict[str, str] = {}
+    errors: dict[str, float] = {}
+    for recipe, positions in parts:
+        part = dataset.isel(sample=positions)
+        original = _original(part, recipe, where)
+        if source == SIMULATED and len(parts) == 1 and original.attrs["fingerprint"] != dataset.attrs["fingerprint"]:
+            problems["fingerprint"] = "is not that of the stored recipe"
+        problems |= dict.fromkeys(contents.departing_labels(part, original), "does not hold the recipe's values")
+        errors |= _errors_db(part, original, keep[positions])
+    too_far = {what: error for what, error in errors.items() if not error <= contents.TOLERANCE_DB}
+    problems |= {what: f"differs from the recipe's by {error:.0f} dB" for what, error in too_far.items()}
+    if problems:
+        raise DamagedStore(where, problems)
+    return int(keep.sum()), max(errors.values())
+
+
 def verify(
     store: str | os.PathLike[str],
     *,
     resimulate: int = 0,
     storage_options: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
+    progress: Progress = True,
 ) -> Verification:
     """Check every object of a store or a release. Raise `DamagedStore`, which names them all, if any is damaged.
 
-    With `resimulate`, also make that many samples again from the recipe, and compare them to −80 dB.
+    A release is checked by its SHA-256 manifest, and a plain store by its checksums.
+
+    Parameters
+    ----------
+    store
+        A folder or an fsspec URL.
+    resimulate
+        Also compare every sample's conditions with the recipe's, and this many samples' tensors, to −80 dB. A recipe's
+        paths file must then be in the working folder.
+    storage_options
+        For fsspec, such as keys and endpoints.
+    progress
+        False hides the bar. A function is called with the objects done and their total.
     """
     location = Location.of(store, storage_options)
     audit = _Audit(location)
@@ -147,6 +216,4 @@ def verify(
         _decode(location, audit.unchecked)
     if resimulate <= 0:
         return Verification(objects, audit.method)
-    return Verification(
-        objects, audit.method, *resimulating.resimulate(open_store(location), resimulate, str(location))
-    )
+    return Verification(objects, audit.method, *_resimulate(open_store(location), resimulate, str(location)))

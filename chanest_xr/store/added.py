@@ -18,12 +18,10 @@ from zarr.storage import MemoryStore, WrapperStore
 
 from chanest_xr.errors import StoreError
 from chanest_xr.store.arrays import METADATA, StoredArray
-from chanest_xr.store.checksums import crc, damaged_chunk
-from chanest_xr.store.contents import root_bytes
+from chanest_xr.store.chunks import crc, damaged_chunk
 from chanest_xr.store.inventory import unrecorded_damage
 from chanest_xr.store.location import Location
-from chanest_xr.store.ownership import ROOT_KEY, Owner, read_owner, replaced_error
-from chanest_xr.store.snapshot import Snapshot
+from chanest_xr.store.snapshot import ROOT_KEY, Owner, Snapshot, read_owner, replaced_error, root_bytes
 
 
 def _is_small(array: StoredArray) -> bool:
@@ -31,7 +29,7 @@ def _is_small(array: StoredArray) -> bool:
 
 
 @dataclass(frozen=True)
-class _Witness:
+class _ReplacementCheck:
     """Notices that a store was saved again since it was opened, which would pair old conditions with new tensors."""
 
     location: Location
@@ -40,7 +38,7 @@ class _Witness:
     """The samples, key and checksum of each chunk of the coordinates that tell samples apart."""
 
     @classmethod
-    def of(cls, snapshot: Snapshot, objects: Mapping[str, bytes | None]) -> "_Witness":
+    def of(cls, snapshot: Snapshot, objects: Mapping[str, bytes | None]) -> "_ReplacementCheck":
         columns = {name: array for name, array in snapshot.added.items() if array.dims == ("sample",)}
         # The input's NMSE differs whenever the tensors do.
         names = ["nmse"] if "nmse" in columns else [name for name in ("seed", "sample") if name in columns]
@@ -76,9 +74,9 @@ class _StrictStore(WrapperStore[MemoryStore]):
         super().__init__(MemoryStore(read_only=True))
         self._location = snapshot.location.patient()
         self._arrays = snapshot.added
-        self._is_simulated = snapshot.attrs.get("source") == "simulated"
+        self._attrs = snapshot.attrs
         self._small_objects = small_objects
-        self._witness = _Witness.of(snapshot, small_objects)
+        self._replacement = _ReplacementCheck.of(snapshot, small_objects)
         self._token = uuid.uuid4().hex
 
     def __dask_tokenize__(self) -> str:
@@ -102,8 +100,8 @@ class _StrictStore(WrapperStore[MemoryStore]):
         else:
             data = self._location.read(key)
             region = array.region(tuple(map(int, re.findall(r"\d+", rest))))
-            self._witness.check(region[array.dims.index("sample")])
-        if problem := unrecorded_damage(array, self._is_simulated, data):
+            self._replacement.check(region[array.dims.index("sample")])
+        if problem := unrecorded_damage(self._attrs, array, data):
             raise damaged_chunk(self._location, key, problem)
         return data
 

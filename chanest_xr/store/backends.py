@@ -1,15 +1,17 @@
-"""Whole-object reads and writes, on each of the three kinds of storage. Errors are the storage's own."""
+"""Whole-object reads and writes, on each kind of storage. Errors are the storage's own."""
 
 import errno
 import os
 import sys
 import time
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import fsspec
 import numpy as np
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -20,6 +22,8 @@ PARTIAL_SUFFIX = ".partial"
 _FILLING_WAIT_S = 2.0
 
 Data = bytes | memoryview
+Parts = Sequence[Data]
+"""An object's bytes, in pieces that a disk writes with no copy."""
 
 
 class Span(NamedTuple):
@@ -34,9 +38,20 @@ class NoConditionalWrites(NotImplementedError):
     """The storage refused to write an object only if it is absent."""
 
 
-def partial_path(path: Path) -> Path:
+def _partial_path(path: Path) -> Path:
     """Return a new name beside a file, to write under until the file is whole."""
     return path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+
+
+@contextmanager
+def written_beside(path: Path, publish: Callable[[Path, Path], None] = os.replace) -> Iterator[Path]:
+    """Yield a path to write to. It takes the file's place if the block ends well, and is deleted otherwise."""
+    partial = _partial_path(path)
+    try:
+        yield partial
+        publish(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def is_absence(error: BaseException) -> bool:
@@ -49,6 +64,8 @@ class Backend:
     """A server with folders, such as FTP. The other kinds of storage change what they do better."""
 
     has_cheap_ranges = False
+    threads = 1
+    """How many objects to write or delete at once."""
 
     def __init__(self, filesystem: AbstractFileSystem, root: str) -> None:
         self.filesystem = filesystem
@@ -72,15 +89,15 @@ class Backend:
         except Exception as error:
             return error
 
-    def write(self, key: str, data: Data) -> None:
+    def write(self, key: str, data: Parts) -> None:
         path = self.path(key)
         self._make_folder(path.rpartition("/")[0])
         can_rename = type(innermost(self.filesystem)).mv is not AbstractFileSystem.mv
         if not can_rename:
-            self.filesystem.pipe_file(path, bytes(data))
+            self.filesystem.pipe_file(path, b"".join(data))
             return
-        partial = self.path(partial_path(Path(key)).as_posix())
-        self.filesystem.pipe_file(partial, bytes(data))
+        partial = self.path(_partial_path(Path(key)).as_posix())
+        self.filesystem.pipe_file(partial, b"".join(data))
         try:
             self.filesystem.mv(partial, path)
         except Exception:  # Some servers rename onto no existing file.
@@ -98,11 +115,11 @@ class Backend:
                     raise
                 self.filesystem.invalidate_cache()
 
-    def write_new(self, key: str, data: Data) -> bool:
+    def write_new(self, key: str, data: Parts) -> bool:
         """Write an object unless it exists, and say whether it was written."""
         return self.write_after_looking(key, data)
 
-    def write_after_looking(self, key: str, data: Data) -> bool:
+    def write_after_looking(self, key: str, data: Parts) -> bool:
         is_new = not self.filesystem.exists(self.path(key))
         if is_new:
             self.write(key, data)
@@ -120,6 +137,7 @@ class ObjectStorage(Backend):
     """S3 and its like, and HTTP. An object appears whole, and there are no folders to make."""
 
     has_cheap_ranges = True
+    threads = 16
 
     def read(self, span: Span) -> Data:
         try:
@@ -135,12 +153,12 @@ class ObjectStorage(Backend):
         paths = [self.path(key) for key in keys]
         return self.filesystem.cat_ranges(paths, starts, stops, on_error="return", batch_size=at_once)
 
-    def write(self, key: str, data: Data) -> None:
-        self.filesystem.pipe_file(self.path(key), bytes(data))
+    def write(self, key: str, data: Parts) -> None:
+        self.filesystem.pipe_file(self.path(key), b"".join(data))
 
-    def write_new(self, key: str, data: Data) -> bool:
+    def write_new(self, key: str, data: Parts) -> bool:
         try:
-            self.filesystem.pipe_file(self.path(key), bytes(data), mode="create")
+            self.filesystem.pipe_file(self.path(key), b"".join(data), mode="create")
         except FileExistsError:
             return False
         except (TypeError, NotImplementedError) as error:
@@ -155,10 +173,37 @@ class ObjectStorage(Backend):
         return True
 
 
+class HuggingFace(Backend):
+    """It is read over plain HTTP. Its own filesystem reads megabytes ahead, and asks a rationed API about each file."""
+
+    has_cheap_ranges = True
+
+    def read(self, span: Span) -> Data:
+        return _over_http(self.filesystem, self.root).read(span)
+
+    def read_together(self, spans: Sequence[Span], at_once: int) -> Sequence[Data | Exception]:
+        return _over_http(self.filesystem, self.root).read_together(spans, at_once)
+
+
+def _over_http(hub: AbstractFileSystem, root: str) -> ObjectStorage:
+    url, headers = _hub_address(hub.endpoint, hub.token, root)
+    return ObjectStorage(fsspec.filesystem("https", headers=headers), url)
+
+
+@lru_cache(maxsize=256)
+def _hub_address(endpoint: str, token: str | bool | None, root: str) -> tuple[str, dict[str, str]]:
+    from huggingface_hub.utils import build_hf_headers
+
+    # Only a file has an address that downloads.
+    url = fsspec.filesystem("hf", endpoint=endpoint, token=token).url(f"{root}/zarr.json")
+    return url.removesuffix("/zarr.json"), build_hf_headers(token=token)
+
+
 class Disk(Backend):
     """This machine's file system."""
 
     has_cheap_ranges = True
+    threads = 16
 
     def __init__(self, root: Path) -> None:
         super().__init__(LocalFileSystem(), root.as_posix())
@@ -175,12 +220,12 @@ class Disk(Backend):
                 filled += count
         return data[:filled]
 
-    def write(self, key: str, data: Data) -> None:
-        _write_beside(Path(self.path(key)), data, os.replace)
+    def write(self, key: str, data: Parts) -> None:
+        _write_file(Path(self.path(key)), data, os.replace)
 
-    def write_new(self, key: str, data: Data) -> bool:
+    def write_new(self, key: str, data: Parts) -> bool:
         try:
-            _write_beside(Path(self.path(key)), data, _rename_unless_taken)
+            _write_file(Path(self.path(key)), data, _rename_unless_taken)
         except FileExistsError:
             if not Path(self.path(key)).exists():  # A file has the name of one of its folders.
                 raise
@@ -191,23 +236,14 @@ class Disk(Backend):
         Path(self.path(key)).unlink(missing_ok=True)
 
 
-def _write_file(path: Path, data: Data) -> None:
-    with path.open("wb") as file:
+def _write_file(path: Path, data: Parts, publish: Callable[[Path, Path], None]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with written_beside(path, publish) as partial, partial.open("wb") as file:
         if sys.platform == "linux":
             # Reserving the blocks at once takes a third off the cost of writing a chunk. It is only a hint.
             with suppress(OSError):
-                os.posix_fallocate(file.fileno(), 0, len(data))
-        file.write(data)
-
-
-def _write_beside(path: Path, data: Data, publish: Callable[[Path, Path], None]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_path(path)
-    try:
-        _write_file(partial, data)
-        publish(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+                os.posix_fallocate(file.fileno(), 0, sum(map(len, data)))
+        file.writelines(data)
 
 
 def _rename_unless_taken(source: Path, target: Path) -> None:

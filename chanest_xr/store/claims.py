@@ -1,10 +1,13 @@
 """The right to write a store, and to delete from it.
 
 A disk has a lock. Object storage has none, so another run may take the store over at any moment. A run therefore only
-creates objects; it replaces or deletes one only after seeing that the store is still its own.
+creates objects, unless it has left a notice and then seen that the store is still its own. The run that takes over
+waits for such notices to go, so no late request of the loser can reach the winner's objects.
 """
 
 import re
+import time
+import uuid
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -14,14 +17,19 @@ from filelock import FileLock, Timeout
 from chanest_xr.errors import StoreError
 from chanest_xr.fields import FIELDS
 from chanest_xr.store.arrays import METADATA
-from chanest_xr.store.backends import Data
+from chanest_xr.store.backends import Data, Parts
 from chanest_xr.store.location import PARTIAL_SUFFIX, Location
-from chanest_xr.store.ownership import OWN_FOLDER, OWNER_KEY, ROOT_KEY, Owner, read_owner
+from chanest_xr.store.snapshot import OWN_FOLDER, OWNER_KEY, ROOT_KEY, Owner, read_owner
 
 REPLACEMENT_KEY = f"{OWN_FOLDER}/replacement.json"
 """Names the run that is writing a store beside the owner's, to take its place."""
 PROGRESS_FOLDER = f"{OWN_FOLDER}/progress"
+PATIENCE_S = 30.0
+"""How long a run waits for another's notice to go."""
 
+_NOTICES = f"{OWN_FOLDER}/notices"
+_NOTICE_LIFE_S = 15 * 60
+"""S3 refuses a request that was signed longer ago than this."""
 _LOCK_KEY = f"{OWN_FOLDER}/lock"
 _CLEARING = "clearing"
 _DELETES_PER_CHECK = 64
@@ -59,11 +67,8 @@ class Claim:
     mark: str = OWNER_KEY
     """The object that names us for as long as we may write."""
 
-    def holds(self) -> bool:
-        return read_owner(self.location, self.mark) == self.owner
-
     def check(self) -> None:
-        if self.holds():
+        if read_owner(self.location, self.mark) == self.owner:
             return
         if read_owner(self.location) is None:
             raise StoreError(
@@ -72,16 +77,26 @@ class Claim:
             )
         raise StoreError(f"Another run replaced {self.location} while this one was writing it.")
 
-    def put(self, key: str, data: Data, unless: str | None = None) -> None:
+    @contextmanager
+    def altering(self) -> Iterator[None]:
+        """Replace or delete objects only inside this. Either we see a new owner here, or that one sees our notice."""
+        with ExitStack() as stack:
+            if not self.location.local_path:
+                notice = f"{_NOTICES}/{int(time.time())}.{uuid.uuid4().hex}"
+                self.location.write(notice, b"A run is replacing or deleting objects.\n")
+                stack.callback(self.location.delete, [notice])
+            self.check()
+            yield
+
+    def put(self, key: str, data: Data | Parts, unless: str | None = None) -> None:
         """Write an object. One that is already there stays if the object `unless` exists."""
-        if self.location.write_new(key, data):
-            return
-        self.check()
-        if unless is None or self.location.read(unless) is None:
-            self.location.write(key, data)
+        if not self.location.write_new(key, data):
+            with self.altering():
+                if unless is None or self.location.read(unless) is None:
+                    self.location.write(key, data)
 
     def begin(self, names: Iterable[str]) -> None:
-        """Note which folders will hold arrays, so that a later sweep finds their chunks if this run is killed."""
+        """Note which folders will hold arrays, so that `erase` finds their chunks if this run is killed."""
         for name in set(names) - FIELDS.keys():
             self.put(self.owner.key(f"begun/{name}"), b"unfinished\n")
 
@@ -91,16 +106,35 @@ class Claim:
             self.check()
             self.location.delete(keys[start : start + _DELETES_PER_CHECK])
 
-    def sweep(self, keep: Collection[str] = ()) -> None:
+    def erase(self, keep: Collection[str] = ()) -> None:
         """Delete every array and record but those to keep. Files that a user put beside them stay."""
         keys = self.location.sizes()
-        # The descriptions go last, since they tell a sweep that was interrupted which folders are arrays.
+        # The descriptions go last, since after an interruption they tell which folders are arrays.
         for doomed in (chunks_among(keys), _descriptions_among(keys)):
             self.delete(key for key in doomed if key not in keep)
 
     def tidy(self) -> None:
-        """Delete progress records and partial files."""
+        """Delete progress records and partial files. No finished store needs one, so this needs no notice."""
         self.delete(filter(_LEFTOVER.fullmatch, self.location.sizes()))
+
+
+def _notices(location: Location) -> set[str]:
+    names = [name for name in (location / _NOTICES).names() if re.fullmatch(r"\d+\.\w+", name)]
+    return {name for name in names if time.time() < int(name.partition(".")[0]) + _NOTICE_LIFE_S}
+
+
+def wait_for_others(location: Location) -> None:
+    """Wait until what other runs are replacing or deleting now is done."""
+    deadline = time.monotonic() + PATIENCE_S
+    notices = _notices(location)
+    while notices:
+        if time.monotonic() > deadline:
+            raise StoreError(
+                f"Another run is deleting or replacing objects of {location}. Run this again when it has stopped. "
+                f"If it was killed, wait 15 minutes, or delete {location / _NOTICES}."
+            )
+        time.sleep(0.2)
+        notices &= _notices(location)
 
 
 def find_owner(location: Location) -> Owner | None:
@@ -115,8 +149,9 @@ def find_owner(location: Location) -> Owner | None:
 
 
 def _holds_only_leftovers(location: Location) -> bool:
-    """A run that was killed as it began leaves no more than its lock, an empty mark and a partial file."""
-    return all(key in (_LOCK_KEY, OWNER_KEY) or _LEFTOVER.fullmatch(key) for key in location.sizes())
+    """A run that was killed as it began or gave up leaves only its lock, an empty mark, a notice or a partial file."""
+    ours = (_LOCK_KEY, OWNER_KEY, _NOTICES)
+    return all(key.startswith(ours) or _LEFTOVER.fullmatch(key) for key in location.sizes())
 
 
 def occupied_error(location: Location, found: Owner, made: str) -> StoreError:
@@ -129,6 +164,7 @@ def occupied_error(location: Location, found: Owner, made: str) -> StoreError:
 @contextmanager
 def locked(location: Location) -> Iterator[None]:
     """Keep other runs off a local folder. Where the file system has no locks, runs meet as on object storage."""
+    wait_for_others(location)
     with ExitStack() as stack:
         if path := location.local_path:
             try:
@@ -150,32 +186,33 @@ def mark_or_find(location: Location, owner: Owner) -> Owner:
     return owner
 
 
-def take_over(location: Location, owner: Owner) -> None:
-    """Become the owner. That comes before any erasing, so that the old run stops and nothing of it is adopted."""
-    location.write(owner.key(_CLEARING), b"What this store held before is being deleted.\n")
-    location.write(OWNER_KEY, owner.to_bytes())
+def take(location: Location, owner: Owner, *, afresh: bool) -> Claim:
+    """Claim a place that has a mark, and return once it holds only this owner's objects.
 
-
-def is_being_cleared(location: Location, owner: Owner) -> bool:
-    return location.read(owner.key(_CLEARING)) is not None
-
-
-def finish_taking_over(claim: Claim) -> None:
-    """Erase what the last owner left, if that is still to be done."""
-    reminder = claim.owner.key(_CLEARING)
-    if is_being_cleared(claim.location, claim.owner):
-        claim.delete([ROOT_KEY, REPLACEMENT_KEY])
-        claim.sweep(keep=[reminder])
-        claim.delete([reminder])
+    With `afresh`, the mark is replaced and all else is erased, in that order, so that the old run stops. Without it,
+    the mark is already this owner's, and an erasing that was interrupted goes on.
+    """
+    claim = Claim(location, owner)
+    reminder = owner.key(_CLEARING)
+    if afresh:
+        location.write(reminder, b"What this store held before is being deleted.\n")
+        location.write(OWNER_KEY, owner.to_bytes())
+    if location.read(reminder):
+        with claim.altering():
+            if location.read(reminder):  # A second run of the same recipe may have done it by now.
+                claim.delete([ROOT_KEY, REPLACEMENT_KEY])
+                claim.erase(keep=[reminder])
+                claim.delete([reminder])
+    wait_for_others(location)
+    return claim
 
 
 def abandon(claim: Claim) -> None:
     """Delete an unfinished store altogether, once it is no longer locked, unless another run has taken it."""
-    if not claim.holds():
-        return
-    claim.delete([ROOT_KEY])
-    claim.sweep()
-    claim.delete([OWNER_KEY, _LOCK_KEY])
+    with claim.altering():
+        claim.delete([ROOT_KEY])
+        claim.erase()
+        claim.delete([OWNER_KEY, _LOCK_KEY])
     if path := claim.location.local_path:
         for folder in [*sorted(path.rglob("*"), reverse=True), path]:
             with suppress(OSError):  # Only empty folders go.

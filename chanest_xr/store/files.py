@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import threading
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,8 @@ from typing import Any
 
 from chanest_xr.credentials import without_credentials
 from chanest_xr.errors import ChanestError
-from chanest_xr.store.ownership import OWN_FOLDER, OWNER_KEY, ROOT_KEY
+from chanest_xr.store.backends import written_beside
+from chanest_xr.store.snapshot import OWN_FOLDER, OWNER_KEY, ROOT_KEY
 
 _RELEASE_RECORD = ".release.json"
 
@@ -70,20 +70,16 @@ def _cleaning_up_when_terminated() -> Iterator[None]:
 def replacing(file: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a path to write to. It takes the file's place if the block ends well, and is deleted otherwise."""
     path = check_destination(file)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    with _cleaning_up_when_terminated():
-        try:
+    try:
+        with _cleaning_up_when_terminated(), written_beside(path) as partial:
             yield partial
             if path.exists():
                 shutil.copymode(path, partial)
-            partial.replace(path)
-        except OSError as error:
-            if not error.errno:
-                raise
-            kept = " The earlier file is unchanged." if path.exists() else ""
-            raise ChanestError(f"Cannot write {file}: {os.strerror(error.errno)}.{kept}") from None
-        finally:
-            partial.unlink(missing_ok=True)
+    except OSError as error:
+        if not error.errno:
+            raise
+        kept = " The earlier file is unchanged." if path.exists() else ""
+        raise ChanestError(f"Cannot write {file}: {os.strerror(error.errno)}.{kept}") from None
 
 
 def write_file(file: str | os.PathLike[str], data: bytes) -> None:

@@ -1,22 +1,20 @@
 """Every object that a finished store must hold, with a way to check each. No listing is needed, so HTTP will do."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
 from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from chanest_xr.errors import StoreError
 from chanest_xr.fields import TENSORS
-from chanest_xr.store import small_arrays
+from chanest_xr.store import chunks
 from chanest_xr.store.arrays import Index, StoredArray, Tensor
-from chanest_xr.store.checksums import FOREIGN, MISSING, NO_CHECKSUMS, crc, damage, parse_table, table_damage
-from chanest_xr.store.contents import parse_contents
+from chanest_xr.store.chunks import FOREIGN, MISSING, NO_CHECKSUMS, crc, damage, parse_table, table_damage
 from chanest_xr.store.location import Data, Location
-from chanest_xr.store.ownership import ROOT_KEY, Owner
-from chanest_xr.store.snapshot import Snapshot, take_snapshot
+from chanest_xr.store.snapshot import ROOT_KEY, Snapshot, parse_contents, take_snapshot
 
 Check = Callable[[bytes | None], str | None]
 """Takes an object's bytes, or None if it is absent, and says what is wrong with it, if anything is."""
@@ -35,18 +33,18 @@ _NEVER_BLANK_IF_SIMULATED = {
 _NEVER_ALL_ZERO = {"seed", "pilot_subcarrier"}
 
 
-def _may_be_blank(array: StoredArray, is_simulated: bool) -> bool:
+def _may_be_blank(attrs: Mapping[str, Any], array: StoredArray) -> bool:
     """Say whether a chunk of an array can hold only its fill value: zero, NaN or empty text."""
-    if array.name in _NEVER_BLANK or (is_simulated and array.name in _NEVER_BLANK_IF_SIMULATED):
+    if array.name in _NEVER_BLANK or (attrs.get("source") == "simulated" and array.name in _NEVER_BLANK_IF_SIMULATED):
         return False
     is_index = array.dims == (array.name,)
     return not (is_index or array.name in _NEVER_ALL_ZERO) or prod(array.shape) == 1
 
 
-def unrecorded_damage(array: StoredArray, is_simulated: bool, data: bytes | None) -> str | None:
+def unrecorded_damage(attrs: Mapping[str, Any], array: StoredArray, data: bytes | None) -> str | None:
     """Say what is wrong with a chunk that xarray may have written, if anything is."""
     if data is None:
-        return None if _may_be_blank(array, is_simulated) else MISSING
+        return None if _may_be_blank(attrs, array) else MISSING
     return damage(data) if array.codecs[-1] == "crc32c" else None
 
 
@@ -57,9 +55,9 @@ def checked_small_chunk(
     written = snapshot.written.arrays[name]
     expected = snapshot.written.digests.get(written.key(index))
     is_promised = expected is not None or snapshot.promises_every_chunk
-    if data is None and not is_promised and _may_be_blank(written, snapshot.attrs.get("source") == "simulated"):
+    if data is None and not is_promised and _may_be_blank(snapshot.attrs, written):
         return np.full(written.chunk_shape, written.metadata["fill_value"], written.dtype), None
-    return small_arrays.checked(written, index, data, expected)
+    return chunks.decode_small_chunk(written, index, data, expected)
 
 
 def _small_chunk_damage(snapshot: Snapshot, name: str, index: Index, data: bytes | None) -> str | None:
@@ -87,60 +85,49 @@ def _contents_damage(data: bytes | None) -> str | None:
     return MISSING if data is None else None if parse_contents(data) else "fails its checksum"
 
 
-def _tensor_checks(tensor: Tensor, checksums: np.ndarray) -> Iterator[tuple[str, Check]]:
-    for number in range(tensor.chunk_count):
-        yield tensor.chunk_key(number), partial(_tensor_chunk_damage, tensor, checksums[tensor.rows(number)])
-
-
-def _checks(snapshot: Snapshot) -> Iterator[tuple[str, Check]]:
+def small_object_checks(snapshot: Snapshot) -> dict[str, Check]:
+    """Return a check, by key, of each object that we wrote, but for the root, the mark and the tensors' chunks."""
     tensors = snapshot.written.tensors
-    table = {}
+    checks: dict[str, Check] = {}
     if snapshot.run:
-        yield snapshot.run.contents_key, _contents_damage
-        yield snapshot.run.table_key, partial(table_damage, tensors)
-        table = parse_table(tensors, snapshot.location.read(snapshot.run.table_key)) or {}
-    is_simulated = snapshot.attrs.get("source") == "simulated"
-    for name, array in sorted(snapshot.arrays.items()):
-        yield array.metadata_key, partial(_metadata_damage, array)
-        if name in tensors:
-            yield from _tensor_checks(Tensor(name, array.metadata), table.get(name, NO_CHECKSUMS))
-        elif name in snapshot.written.arrays:
-            yield from ((array.key(at), partial(_small_chunk_damage, snapshot, name, at)) for at in array.indices())
-        else:
-            yield from ((array.key(at), partial(unrecorded_damage, array, is_simulated)) for at in array.indices())
+        checks[snapshot.run.contents_key] = _contents_damage
+        checks[snapshot.run.table_key] = partial(table_damage, tensors)
+    for name in snapshot.written.arrays:
+        array = snapshot.arrays[name]
+        checks[array.metadata_key] = partial(_metadata_damage, array)
+        if name not in tensors:
+            checks |= {array.key(at): partial(_small_chunk_damage, snapshot, name, at) for at in array.indices()}
+    return checks
 
 
-@dataclass(frozen=True)
-class Inventory:
-    snapshot: Snapshot
-    checks: Mapping[str, Check]
-    """By key, for every object but the root and the owner's mark. An absent object that passes need not be copied."""
-
-    @property
-    def root(self) -> bytes:
-        return self.snapshot.root.data
-
-    @property
-    def unchecked(self) -> list[str]:
-        """The arrays that xarray wrote without checksums. Only decoding them can show damage."""
-        return [name for name, array in self.snapshot.added.items() if array.codecs[-1] != "crc32c"]
-
-    def release_owner(self, name: str, identity: str) -> Owner:
-        """Return the mark of a release that holds these objects."""
-        source = self.snapshot.owner or Owner("release", name, identity, format_version=1)
-        return replace(source, kind="release", name=name, identity=identity)
+def object_checks(snapshot: Snapshot) -> dict[str, Check]:
+    """Return a check of every object but the root and the mark. An absent object that passes need not be copied."""
+    checks = small_object_checks(snapshot)
+    table = sample_checksums(snapshot) or {}
+    for name in snapshot.written.tensors:
+        tensor = Tensor(name, snapshot.arrays[name].metadata)
+        for number in range(tensor.chunk_count):
+            checksums = table.get(name, NO_CHECKSUMS)[tensor.rows(number)]
+            checks[tensor.chunk_key(number)] = partial(_tensor_chunk_damage, tensor, checksums)
+    for array in snapshot.added.values():
+        checks[array.metadata_key] = partial(_metadata_damage, array)
+        checks |= dict.fromkeys(map(array.key, array.indices()), partial(unrecorded_damage, snapshot.attrs, array))
+    return checks
 
 
-def inventory(location: Location) -> Inventory:
-    """List the objects of a store of either format, with those that xarray added. Refuse an unfinished store."""
+def sample_checksums(snapshot: Snapshot) -> dict[str, np.ndarray] | None:
+    """Return the samples' checksums by tensor, or None if they are damaged or were never recorded."""
+    return (
+        parse_table(snapshot.written.tensors, snapshot.location.read(snapshot.run.table_key)) if snapshot.run else None
+    )
+
+
+def settled_snapshot(location: Location) -> Snapshot:
+    """Return the description of a store that is the same to every reader."""
     snapshot = take_snapshot(location)
     if snapshot.is_root_outdated:
         raise StoreError(
             f"Replacing {location} was stopped at its last step, so xarray still sees the store before. "
             "Save it again: cx.save(cx.open_dataset(store), store, overwrite=True)."
         )
-    return inventory_of(snapshot)
-
-
-def inventory_of(snapshot: Snapshot) -> Inventory:
-    return Inventory(snapshot, dict(_checks(snapshot)))
+    return snapshot

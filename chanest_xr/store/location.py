@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,18 +22,21 @@ from chanest_xr.store.backends import (
     Backend,
     Data,
     Disk,
+    HuggingFace,
     NoConditionalWrites,
     ObjectStorage,
+    Parts,
     Span,
     is_absence,
-    partial_path,
 )
 
-__all__ = ["PARTIAL_SUFFIX", "Data", "Location", "Span", "partial_path", "require_space"]
+__all__ = ["PARTIAL_SUFFIX", "Data", "Location", "Span", "require_space"]
 
 T = TypeVar("T")
 QUICK_RETRIES_S = (0.2, 1.0)
 PATIENT_RETRIES_S = (0.2, 1.0, 2.0, 4.0, 8.0, 15.0)
+LONGEST_WAIT_S = 300
+"""The most that we wait when a server asks us to, with `Retry-After`."""
 
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _SECRET_OPTION = re.compile("key|secret|token|pass|auth|credential|signature|cookie|connection_string", re.IGNORECASE)
@@ -59,6 +63,21 @@ def _is_denial(error: Exception) -> bool:
 def _may_pass(error: Exception) -> bool:
     is_final_ftp_reply = type(error).__name__ == "error_perm"
     return not (_is_denial(error) or is_final_ftp_reply or isinstance(error, _MISTAKES))
+
+
+def _retry_after_s(error: BaseException) -> float:
+    """Return how long the server asked us to wait. s3fs keeps the headers in the cause of its error."""
+    of_s3 = getattr(error.__cause__, "response", None)
+    headers = of_s3.get("ResponseMetadata", {}).get("HTTPHeaders") if isinstance(of_s3, dict) else None
+    asked = (getattr(error, "headers", None) or headers or {}).get("retry-after", "0")
+    try:
+        return float(asked) if asked.isdigit() else parsedate_to_datetime(asked).timestamp() - time.time()
+    except ValueError:
+        return 0.0
+
+
+def _as_parts(data: Data | Parts) -> Parts:
+    return [data] if isinstance(data, Data) else data
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,11 +117,6 @@ class Location:
         return urls.local_path(self.url)
 
     @property
-    def has_cheap_ranges(self) -> bool:
-        """Whether this kind of storage can send a part of an object. An HTTP server may still send all of it."""
-        return self._attempt("read", "", lambda backend: backend.has_cheap_ranges)
-
-    @property
     def serves_other_processes(self) -> bool:
         """Whether a fresh process finds the same objects here, as it would not in `memory://`."""
         return self.local_path is not None or self.url.startswith(("s3://", "s3a://"))
@@ -111,6 +125,8 @@ class Location:
         if path := self.local_path:
             return Disk(path)
         filesystem, root = urls.connect(self.url, self.options)
+        if filesystem.protocol == "hf":
+            return HuggingFace(filesystem, root)
         return (ObjectStorage if urls.innermost(filesystem).async_impl else Backend)(filesystem, root)
 
     def _attempt(self, verb: str, key: str, action: Callable[[Backend], T]) -> T:
@@ -120,9 +136,10 @@ class Location:
             try:
                 return action(self._backend())
             except Exception as error:  # Every kind of storage has exceptions of its own.
-                if not waits or not _may_pass(error) or self.local_path:
+                asked_s = _retry_after_s(error)
+                if not waits or not _may_pass(error) or self.local_path or asked_s > LONGEST_WAIT_S:
                     raise StoreError(self._explain(verb, key, error)) from None
-            time.sleep(waits.pop(0))
+            time.sleep(max(waits.pop(0), asked_s))
 
     def _explain(self, verb: str, key: str, error: Exception) -> str:
         cause = (getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(".")
@@ -131,6 +148,8 @@ class Location:
         advice = ""
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             advice = " Make room, then run the same command again."
+        elif (asked_s := _retry_after_s(error)) > 0:
+            advice = f" The server asks to be left alone for {asked_s:.0f} seconds. Try again then."
         elif _is_denial(error) and not self.local_path:
             advice = (
                 " Access was denied: check the credentials, and the path, since S3 may say this of what is not there. "
@@ -172,7 +191,16 @@ class Location:
         if not spans:
             return []
         answers = self._attempt("read", "", lambda backend: backend.read_together(spans, self.requests_at_once))
+        if failures := [answer for answer in answers if isinstance(answer, Exception)]:
+            asked_s = max(map(_retry_after_s, failures))
+            time.sleep(asked_s if 0 < asked_s <= LONGEST_WAIT_S else 0)
         return [self._settled(span, answer) for span, answer in zip(spans, answers, strict=True)]
+
+    def serves_ranges(self, key: str) -> bool:
+        """Say whether a part of this object can be read for the cost of that part. A server may ignore `Range`."""
+        if not self._attempt("read", "", lambda backend: backend.has_cheap_ranges):
+            return False
+        return bool(self.local_path) or len(self._read(Span(key, 0, 1)) or b"") == 1
 
     def read_all(self, keys: Collection[str]) -> dict[str, bytes | None]:
         answers = self.read_spans([Span(key) for key in keys])
@@ -183,9 +211,9 @@ class Location:
             return answer
         return None if is_absence(answer) else self._read(span)
 
-    def write(self, key: str, data: Data) -> None:
+    def write(self, key: str, data: Data | Parts) -> None:
         """Write an object. Readers see all of it or none."""
-        self._attempt("write", key, lambda backend: backend.write(key, data))
+        self._attempt("write", key, lambda backend: backend.write(key, _as_parts(data)))
 
     def create(self, key: str, data: bytes) -> bytes:
         """Write an object unless it exists, and return what it then holds. Of several racers, exactly one writes.
@@ -194,18 +222,18 @@ class Location:
         """
 
         def create(backend: Backend) -> bytes:
-            return data if backend.write_new(key, data) else bytes(backend.read(Span(key)))
+            return data if backend.write_new(key, [data]) else bytes(backend.read(Span(key)))
 
         return self._attempt("write", key, create)
 
-    def write_new(self, key: str, data: Data) -> bool:
+    def write_new(self, key: str, data: Data | Parts) -> bool:
         """Write an object unless it exists, and say whether it was written. It is `create` for any storage."""
 
         def write_new(backend: Backend) -> bool:
             try:
-                return backend.write_new(key, data)
+                return backend.write_new(key, _as_parts(data))
             except NoConditionalWrites:
-                return backend.write_after_looking(key, data)
+                return backend.write_after_looking(key, _as_parts(data))
 
         return self._attempt("write", key, write_new)
 
@@ -252,7 +280,7 @@ class Location:
 
     def in_parallel(self, action: Callable[[str], object], keys: Iterable[str]) -> None:
         """Act on each key, on as many threads as suit the storage. A server with folders gives each a connection."""
-        threads = 16 if self.has_cheap_ranges else 1
+        threads = self._attempt("read", "", lambda backend: backend.threads)
         with ThreadPoolExecutor(threads) as pool:
             list((pool.map if threads > 1 else map)(action, keys))
 

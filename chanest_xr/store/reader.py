@@ -8,18 +8,15 @@ import numpy as np
 import xarray as xr
 from dask.base import tokenize
 
-from chanest_xr.dataset.lazy import SampleSource, sample_arrays
+from chanest_xr.dataset.lazy import SampleSource, sample_arrays, without_plan
 from chanest_xr.dataset.schema import as_opened
 from chanest_xr.errors import StoreError
 from chanest_xr.store.arrays import Index, StoredArray, Tensor, holds_times
-from chanest_xr.store.checksums import NO_CHECKSUMS, damaged_chunk, parse_table, table_damage
-from chanest_xr.store.fetching import Fetcher, open_snapshot
+from chanest_xr.store.chunks import NO_CHECKSUMS, damaged_chunk, parse_table, table_damage, unpadded, view
+from chanest_xr.store.fetching import Fetcher, TensorReader, open_snapshot, sample_index
 from chanest_xr.store.inventory import checked_small_chunk
 from chanest_xr.store.location import Location, Span
-from chanest_xr.store.ownership import Owner
-from chanest_xr.store.small_arrays import unpadded, view
-from chanest_xr.store.snapshot import Snapshot
-from chanest_xr.store.tensors import TensorReader, tickets_for
+from chanest_xr.store.snapshot import Owner, Snapshot
 
 _ZARR_ATTRS = ("coordinates", "_FillValue")
 
@@ -83,11 +80,11 @@ class _OwnArrays:
         reads_ranges = self._fetcher.reads_ranges and len(checksums) == tensor.samples
         reader = TensorReader(self._fetcher, self._owner, tensor, len(checksums), reads_ranges)
         token = tokenize(str(self._snapshot.location), self._fetcher.version, tensor.name, reads_ranges)
-        tickets = tickets_for(tensor, checksums)
-        source = SampleSource(token, tensor.chunk_samples, reader, tickets, whole_chunks=not reads_ranges)
+        index = sample_index(tensor, checksums)
+        source = SampleSource(token, tensor.chunk_samples, reader, index, whole_chunks=not reads_ranges)
         array = sample_arrays(source, {tensor.name: (tensor.shape[:-1], tensor.dtype)}, tensor.samples)[tensor.name]
         # As a plain Dask array, it no longer vouches for the attributes, which say nothing of appended samples.
-        return da.Array(array.dask, array.name, array.chunks, meta=array) if self._snapshot.is_appended_to else array
+        return without_plan(array) if self._snapshot.is_appended_to else array
 
 
 def _variables(snapshot: Snapshot, fetcher: Fetcher) -> dict[str, xr.Variable]:

@@ -6,61 +6,52 @@ wherever the usual one is taken, and takes its place when the owner's mark is wr
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import xarray as xr
 
 from chanest_xr.errors import StoreError
+from chanest_xr.progress import Progress
 from chanest_xr.store import claims
-from chanest_xr.store.arrays import Tensor
 from chanest_xr.store.claims import REPLACEMENT_KEY, Claim
-from chanest_xr.store.contents import Contents
 from chanest_xr.store.location import Location, require_space
-from chanest_xr.store.ownership import OWNER_KEY, ROOT_KEY, Owner
-from chanest_xr.store.snapshot import take_snapshot
-from chanest_xr.store.writer import Record, StoreWriter, bytes_needed
-
-Fill = Callable[[StoreWriter], tuple[xr.Dataset, dict[int, Record]]]
-"""Writes the tensors' chunks. It returns the rest of the Dataset, and each chunk's record."""
-
-
-@dataclass(frozen=True)
-class NewStore:
-    owner: Owner
-    tensors: dict[str, Tensor]
-    names: Collection[str]
-    """Of all its arrays."""
-    fill: Fill
-
-
-def write_whole(location: Location, new: NewStore, overwrite: bool) -> None:
-    """Write a store, or else leave what was there. The remains of an attempt that was killed count as nothing."""
-    check_may_write(location, overwrite)
-    require_space(location, bytes_needed(new.tensors))
-    location = location.patient()
-    with ExitStack() as on_failure:
-        with claims.locked(location):
-            found = claims.mark_or_find(location, new.owner)
-            if _holds_a_store(location, found, overwrite):
-                _replace(Claim(location, new.owner, REPLACEMENT_KEY), new)
-            else:
-                on_failure.callback(_try_to, claims.abandon, Claim(location, new.owner))
-                _write_afresh(Claim(location, new.owner), found, new)
-        on_failure.pop_all()
+from chanest_xr.store.snapshot import OWNER_KEY, ROOT_KEY, Contents, Owner, parse_root, take_snapshot
+from chanest_xr.store.urls import refuse_case_twins
+from chanest_xr.store.writer import StoreWriter, bytes_needed, plan_tensors
 
 
 def check_may_write(location: Location, overwrite: bool) -> None:
     """Refuse a place that `write_whole` would, before any work is spent."""
-    _holds_a_store(location, claims.find_owner(location), overwrite)
+    _check_may_replace(location, claims.find_owner(location), overwrite)
 
 
-def _holds_a_store(location: Location, found: Owner | None, overwrite: bool) -> bool:
-    if found is None or (found.kind in ("saved", "imported") and location.read(ROOT_KEY) is None):
-        return False
-    if not overwrite:
+def _check_may_replace(location: Location, found: Owner | None, overwrite: bool) -> None:
+    """The remains of a save that was killed count as nothing."""
+    if found and not overwrite and (found.kind == "generated" or location.read(ROOT_KEY) is not None):
         raise claims.occupied_error(location, found, "from other data")
-    return True
+
+
+def write_whole(dataset: xr.Dataset, location: Location, owner: Owner, overwrite: bool, progress: Progress) -> None:
+    """Write a store, or else leave the finished store that was there."""
+    check_may_write(location, overwrite)
+    refuse_case_twins(map(str, dataset.variables), location.names())
+    require_space(location, bytes_needed(plan_tensors(dataset)))
+    location = location.patient()
+    with ExitStack() as on_failure:
+        with claims.locked(location):
+            found = claims.mark_or_find(location, owner)
+            if found != owner:
+                _check_may_replace(location, found, overwrite)
+            if location.read(ROOT_KEY) is not None:
+                _replace(Claim(location, owner, REPLACEMENT_KEY), dataset, progress)
+            else:
+                on_failure.callback(_try_to, claims.abandon, Claim(location, owner))
+                claim = claims.take(location, owner, afresh=found != owner)
+                writer, contents = _write_all_but_the_root(claim, dataset, progress)
+                writer.write_root(contents)
+                claim.tidy()
+        on_failure.pop_all()
 
 
 def _try_to(clean_up: Callable[[Claim], None], claim: Claim) -> None:
@@ -69,56 +60,59 @@ def _try_to(clean_up: Callable[[Claim], None], claim: Claim) -> None:
         clean_up(replace(claim, location=replace(claim.location, retry_waits_s=())))
 
 
-def _write_contents(writer: StoreWriter, new: NewStore, other_keys: Collection[str] = ()) -> Contents:
-    writer.claim.begin(new.names)
-    small, records = new.fill(writer)
-    return writer.write_contents(small, records, other_keys)
-
-
-def _write_afresh(claim: Claim, found: Owner, new: NewStore) -> None:
-    if found != new.owner:
-        claims.take_over(claim.location, new.owner)
-        claims.finish_taking_over(claim)
-    writer = StoreWriter(claim, new.tensors)
-    writer.write_root(_write_contents(writer, new))
-    claim.tidy()
-
-
-def _with_usual_keys_taken(location: Location, keys: Collection[str]) -> set[str]:
-    try:
-        return {name for name, array in take_snapshot(location).arrays.items() if array.has_usual_keys}
-    except StoreError:
-        # The listing is second best, since it also shows what a killed replacement left.
-        return {key.partition("/")[0] for key in keys if key.split("/")[1:2] == ["c"]}
-
-
-def _replace(claim: Claim, new: NewStore) -> None:
-    before = claim.location.sizes()
-    other_keys = _with_usual_keys_taken(claim.location, before) & set(new.names)
-    tensors = {name: tensor.with_other_keys() if name in other_keys else tensor for name, tensor in new.tensors.items()}
+def _write_all_but_the_root(
+    claim: Claim, dataset: xr.Dataset, progress: Progress, other_keys: Collection[str] = ()
+) -> tuple[StoreWriter, Contents]:
+    tensors = plan_tensors(dataset)
+    tensors |= {name: tensors[name].with_other_keys() for name in tensors.keys() & other_keys}
     writer = StoreWriter(claim, tensors)
-    claim.location.write(REPLACEMENT_KEY, new.owner.to_bytes())
+    claim.begin(map(str, dataset.variables))
+    return writer, writer.write_contents(dataset, writer.write_tensors(dataset, {}, progress), other_keys)
+
+
+def _replace(claim: Claim, dataset: xr.Dataset, progress: Progress) -> None:
+    location = claim.location
+    location.write(REPLACEMENT_KEY, claim.owner.to_bytes())
+    claims.wait_for_others(location)
+    _finish_earlier_switch(claim)
+    before = location.sizes()
     try:
-        contents = _write_contents(writer, new, other_keys)
-        claim.check()
+        writer, contents = _write_all_but_the_root(claim, dataset, progress, _arrays_with_usual_keys(location))
     except BaseException:
         _try_to(partial(_withdraw, keep=before), claim)
         raise
     _switch(writer, contents)
-    _delete_the_old_store(claim, contents)
+    keep = {claim.owner.contents_key, claim.owner.table_key}
+    for array in contents.arrays.values():
+        keep |= {array.metadata_key, *map(array.key, array.indices())}
+    _withdraw(claim, keep)
 
 
-def _withdraw(claim: Claim, keep: Collection[str]) -> None:
-    claim.sweep(keep)
-    claim.delete([REPLACEMENT_KEY])
+def _finish_earlier_switch(claim: Claim) -> None:
+    """A run that was killed as it switched left two stores that can be read. We need the keys of the older one."""
+    try:
+        snapshot = take_snapshot(claim.location)
+    except StoreError:
+        return  # Only Zarr can read this store, and it goes by the root.
+    if snapshot.is_root_outdated:
+        StoreWriter(claim, snapshot.written.tensors).write_root(snapshot.written)
+
+
+def _arrays_with_usual_keys(location: Location) -> set[str]:
+    root = location.read(ROOT_KEY) or b""
+    try:
+        return {name for name, array in parse_root(location, root).arrays.items() if array.has_usual_keys}
+    except StoreError:
+        return set()
 
 
 def _switch(writer: StoreWriter, contents: Contents) -> None:
     """Our reader goes by the mark, and Zarr by the root, so each sees one whole store or the other."""
 
     def switch() -> None:
-        writer.claim.location.write(OWNER_KEY, writer.claim.owner.to_bytes())
-        writer.write_root(contents)
+        with writer.claim.altering():
+            writer.claim.location.write(OWNER_KEY, writer.claim.owner.to_bytes())
+            writer.write_root(contents)
 
     try:
         switch()
@@ -127,8 +121,7 @@ def _switch(writer: StoreWriter, contents: Contents) -> None:
         raise
 
 
-def _delete_the_old_store(claim: Claim, contents: Contents) -> None:
-    keep = {claim.owner.contents_key, claim.owner.table_key}
-    for array in contents.arrays.values():
-        keep |= {array.metadata_key, *map(array.key, array.indices())}
-    _withdraw(claim, keep)
+def _withdraw(claim: Claim, keep: Collection[str]) -> None:
+    with claim.altering():
+        claim.erase(keep)
+        claim.delete([REPLACEMENT_KEY])

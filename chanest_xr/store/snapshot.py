@@ -1,25 +1,25 @@
-"""What a finished store says of itself at one moment: whose it is, what we wrote, and what others added."""
+"""What a store says of itself at one moment: whose it is, what we wrote, and what others added.
+
+Format 1 is read here, as a store whose owner has no run: it lacks the record of contents and the samples' checksums.
+"""
 
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from chanest_xr.dataset.schema import FORMAT_VERSION
 from chanest_xr.errors import StoreError
 from chanest_xr.fields import FIELDS
-from chanest_xr.store.arrays import METADATA, StoredArray
-from chanest_xr.store.contents import Contents, parse_contents
+from chanest_xr.store.arrays import METADATA, StoredArray, Tensor
+from chanest_xr.store.chunks import crc
 from chanest_xr.store.location import Location
-from chanest_xr.store.ownership import (
-    OWN_FOLDER,
-    OWNER_KEY,
-    ROOT_KEY,
-    Owner,
-    check_format,
-    damaged_object,
-    parse_owner,
-)
+
+OWN_FOLDER = "chanest"
+OWNER_KEY = f"{OWN_FOLDER}/owner.json"
+ROOT_KEY = METADATA
+"""Zarr's own entry point. It is written last, so no reader opens an unfinished store."""
 
 Read = Callable[[str], bytes | None]
 
@@ -30,6 +30,120 @@ _FINISHED_BY = {
     "release": "`chanest publish` command",
 }
 _CODECS_OF_FORMAT_1 = (["bytes", "crc32c"], ["vlen-utf8", "crc32c"], ["transpose", "bytes", "crc32c"])
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The mark that makes a store ours, and says whose it is."""
+
+    kind: str
+    """One of generated, saved, imported and release."""
+    name: str
+    identity: str
+    """Equal for stores whose chunks can stand in for each other."""
+    run: str = ""
+    """Names the objects that say which chunks count, so that another run's never pass for them. Format 1 has none."""
+    format_version: int = FORMAT_VERSION
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({name: value for name, value in asdict(self).items() if name != "run" or value}).encode()
+
+    def key(self, name: str) -> str:
+        return f"{OWN_FOLDER}/{self.run}/{name}"
+
+    @property
+    def contents_key(self) -> str:
+        return self.key("contents.json")
+
+    @property
+    def table_key(self) -> str:
+        """The key of the samples' checksums."""
+        return self.key("checksums")
+
+
+def _check_format(version: Any, location: Location) -> None:
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise StoreError(
+            f"{location} has format version {version}, but this chanest_xr reads versions up to {FORMAT_VERSION}. "
+            "Upgrade chanest_xr."
+        )
+
+
+def _damaged_object(location: Location, key: str) -> StoreError:
+    return StoreError(f"{location / key} is damaged. Restore it from a copy.")
+
+
+def parse_owner(data: bytes, location: Location) -> Owner:
+    try:
+        fields = json.loads(data)
+        _check_format(fields["format_version"], location)
+        owner = Owner(**fields)
+        is_sound = re.fullmatch(r"\w+" if owner.format_version > 1 else "", owner.run)
+    except (ValueError, TypeError, KeyError):
+        is_sound = None
+    if not is_sound:
+        raise _damaged_object(location, OWNER_KEY)
+    return owner
+
+
+def read_owner(location: Location, key: str = OWNER_KEY) -> Owner | None:
+    data = location.read(key)
+    # Where there are no hard links, a run that was killed as it began can leave an empty mark.
+    return parse_owner(data, location) if data else None
+
+
+def replaced_error(location: Location) -> StoreError:
+    return StoreError(f"{location} was replaced or deleted after it was opened. Open it again.")
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a run wrote. xarray rewrites a store's root when it adds to it, but leaves this record alone."""
+
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    arrays: Mapping[str, StoredArray] = field(default_factory=dict)
+    digests: Mapping[str, int] = field(default_factory=dict)
+    """Of the values in each chunk of the small arrays, by key."""
+    shared_recipe: str | None = None
+    """The value of the coordinate `recipe`, if all samples share it. Its chunks then need not be read."""
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: Tensor(name, array.metadata) for name, array in self.arrays.items() if array.is_tensor}
+
+    def to_bytes(self) -> bytes:
+        body = {
+            "attributes": self.attrs,
+            "arrays": {name: array.metadata for name, array in self.arrays.items()},
+            "digests": self.digests,
+            "shared_recipe": self.shared_recipe,
+        }
+        return json.dumps({"contents": body, "crc32c": _checksum(body)}).encode()
+
+
+def _checksum(body: Any) -> int:
+    return crc(json.dumps(body).encode())
+
+
+def parse_contents(data: bytes | None) -> Contents | None:
+    """Return None for a record that is missing or damaged."""
+    try:
+        record = json.loads(data or b"")
+        body = record["contents"]
+        if record["crc32c"] != _checksum(body):
+            return None
+    except (ValueError, KeyError, TypeError):
+        return None
+    arrays = {name: StoredArray(name, metadata) for name, metadata in body["arrays"].items()}
+    return Contents(body["attributes"], arrays, body["digests"], body["shared_recipe"])
+
+
+def root_bytes(attrs: Mapping[str, Any], arrays: Mapping[str, StoredArray]) -> bytes:
+    """Return a store's root. HTTP cannot list a folder, so it holds a copy of every array's metadata."""
+    copies = {name: array.metadata for name, array in arrays.items()}
+    consolidated = {"kind": "inline", "must_understand": False, "metadata": copies}
+    root = {"zarr_format": 3, "node_type": "group", "attributes": attrs, "consolidated_metadata": consolidated}
+    return json.dumps(root, indent=2).encode()
 
 
 @dataclass(frozen=True)
@@ -68,7 +182,7 @@ class Snapshot:
 
     @property
     def run(self) -> Owner | None:
-        """The owner, if it recorded the checksums of its samples."""
+        """The owner, if it recorded the contents and the checksums of the samples."""
         return self.owner if self.owner and self.owner.run else None
 
     @property
@@ -86,8 +200,8 @@ class Snapshot:
 
 def is_plain_name(name: Any) -> bool:
     """Say whether an array's name can be a folder's on any storage, and leads nowhere else."""
-    is_reserved = name in (OWN_FOLDER, METADATA)
-    return isinstance(name, str) and not is_reserved and bool(re.fullmatch(r"\w([\w .+-]*[\w+-])?", name))
+    is_plain = isinstance(name, str) and re.fullmatch(r"\w([\w .+-]*[\w+-])?", name)
+    return bool(is_plain) and name.casefold() not in (OWN_FOLDER, METADATA)
 
 
 def parse_root(location: Location, data: bytes) -> Root:
@@ -104,7 +218,7 @@ def parse_root(location: Location, data: bytes) -> Root:
             _check_describes_chunks(array)
         return Root(data, dict(group.get("attributes", {})), arrays, bool(consolidated))
     except (ValueError, KeyError, AttributeError, TypeError, ZeroDivisionError):
-        raise damaged_object(location, ROOT_KEY) from None
+        raise _damaged_object(location, ROOT_KEY) from None
 
 
 def _listed_nodes(location: Location) -> dict[str, Any]:
@@ -129,7 +243,7 @@ def take_snapshot(location: Location, read: Read | None = None) -> Snapshot:
         raise _unfinished(location, owner) if owner else _no_store(location)
     root = parse_root(location, root_data)
     if "format_version" in root.attrs:
-        check_format(root.attrs["format_version"], location)
+        _check_format(root.attrs["format_version"], location)
     if owner is None:
         _check_is_a_dataset(location, root)
         return Snapshot(location, None, root, Contents())
@@ -163,7 +277,7 @@ def _read_contents(location: Location, owner: Owner, read: Read) -> Contents:
     if data is None:
         raise _unfinished(location, owner, f", or has lost {owner.contents_key}")
     if (written := parse_contents(data)) is None:
-        raise damaged_object(location, owner.contents_key)
+        raise _damaged_object(location, owner.contents_key)
     return written
 
 

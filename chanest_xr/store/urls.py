@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,18 @@ def _refuse_mistyped(url: str, is_path_object: bool) -> None:
         f"This looks like a mistyped URL, which must start with {scheme}://. Did you mean {meant}?{hint} "
         "For a local folder of that name, put ./ in front."
     )
+
+
+def refuse_case_twins(names: Iterable[str], others: Iterable[str] = ()) -> None:
+    """Refuse names that macOS and Windows would take for one folder with each other, or with one of `others`."""
+    taken = {_folded(name): name for name in others}
+    for name in names:
+        if (twin := taken.setdefault(_folded(name), name)) != name:
+            raise StoreError(f"The names {name} and {twin} would be one folder on macOS and Windows. Rename {name}.")
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def local_path(url: str) -> Path | None:

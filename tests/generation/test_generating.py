@@ -13,10 +13,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import chanest_xr as cx
 from chanest_xr.blas import single_threaded_blas
+from chanest_xr.dataset import simulating
 from chanest_xr.errors import StoreError
-from chanest_xr.generation import run
 from chanest_xr.store.location import Location
-from tests.support import CHANEST, ROOT, error_db, file_size_limit, files_of, recipe, small, start, wait_until
+from tests.support import CHANEST, ROOT, file_size_limit, files_of, recipe, small, start, wait_until
 
 
 def data_of(folder):
@@ -30,8 +30,8 @@ def one_by_one():
 @pytest.fixture
 def simulated_chunks(monkeypatch):
     monkeypatch.setattr(Location, "serves_other_processes", False)
-    calls, fill = [], run.fill_block
-    monkeypatch.setattr(run, "fill_block", lambda *arguments: calls.append(1) or fill(*arguments))
+    calls, simulate = [], simulating.simulate_block
+    monkeypatch.setattr(simulating, "simulate_block", lambda *arguments: calls.append(1) or simulate(*arguments))
     return calls
 
 
@@ -99,8 +99,9 @@ def test_a_full_disk_is_explained_and_survived(tmp_path, short_chunks, simulated
     with ExitStack() as limits, one_by_one(), pytest.raises(StoreError, match=r"File too large.*same command"):
         cx.generate(small(), tmp_path / "s", progress=fill_the_disk_after_two_chunks)
     simulated_chunks.clear()
-    xr.testing.assert_identical(cx.generate(small(), tmp_path / "s").load(), cx.simulate(small()).compute())
+    resumed = cx.generate(small(), tmp_path / "s")
     assert len(simulated_chunks) == 4
+    xr.testing.assert_identical(resumed.load(), cx.simulate(small()).compute())
 
 
 def interrupted(made, store, after, **options):
@@ -134,6 +135,26 @@ def test_an_overwrite_that_was_stopped_while_erasing_goes_on_erasing(store_copy,
     assert data_of(store_copy) == data_of(tmp_path / "fresh")
 
 
+def test_a_damaged_record_of_progress_does_not_count(tmp_path, short_chunks):
+    interrupted(small(), tmp_path / "s", after=20)
+    record = next((tmp_path / "s/chanest/progress").iterdir())
+    record.write_bytes(record.read_bytes()[:-5] + b"wrong")
+    xr.testing.assert_identical(cx.generate(small(), tmp_path / "s").load(), cx.simulate(small()).compute())
+
+
+def test_erasing_stops_when_another_run_takes_the_store(store_copy, monkeypatch):
+    delete, mark = Location.delete, (store_copy / "chanest/owner.json").read_bytes()
+
+    def delete_and_lose_the_store(location, keys):
+        delete(location, keys)
+        (store_copy / "chanest/owner.json").write_bytes(mark)
+
+    monkeypatch.setattr(Location, "delete", delete_and_lose_the_store)
+    with pytest.raises(StoreError, match="Another run replaced"):
+        cx.generate(small(seed=1), store_copy, overwrite=True)
+    assert (store_copy / "h_true/c/0/0/0/3").exists()
+
+
 def test_a_foreign_chunk_never_counts(tmp_path, short_chunks):
     key, made = "h_true/c/0/0/0/0", small(samples=20)
     cx.generate(small(samples=20, seed=1), tmp_path / "other")
@@ -149,13 +170,15 @@ def test_a_foreign_chunk_never_counts(tmp_path, short_chunks):
             attempt()
 
 
-def test_a_store_of_format_1_is_mended_if_finished_and_remade_if_not(tmp_path):
+def test_a_store_of_format_1_is_kept_if_finished_and_remade_if_not(tmp_path):
     shutil.unpack_archive(ROOT / "tests/formats/version_1.zip", tmp_path)
     store = tmp_path / "empty.zarr"
     old = cx.open_dataset(store).load()
+    before = data_of(store)
+    assert cx.generate(old.chanest.recipe, store).attrs["format_version"] == 1 and data_of(store) == before
     (store / "h_true/c/0/0/0/0").unlink()
-    mended = cx.generate(old.chanest.recipe, store)
-    assert mended.attrs["format_version"] == 1 and error_db(mended.h_true, old.h_true.values) < -80
+    with pytest.raises(StoreError, match=r"too old to mend.*--overwrite"):
+        cx.generate(old.chanest.recipe, store)
 
     (store / "zarr.json").unlink()
     shutil.copy(store / "h_input/c/0/0/0/0", store / "h_true/c/0/0/0/0")

@@ -82,3 +82,28 @@ def test_a_late_write_of_the_replaced_run_never_counts(generate, monkeypatch, ke
         with pytest.raises(StoreError, match="Another run replaced"):
             old_run.result()
     generate.check_holds(NEW)
+
+
+@pytest.mark.parametrize("second", [OLD, NEW], ids=["another recipe", "the same recipe"])
+def test_no_run_succeeds_while_a_delete_is_on_its_way(generate, monkeypatch, second):
+    generate(OLD)
+    held, released, delete = threading.Event(), threading.Event(), Location.delete
+
+    def delete_late(location, keys):
+        if not held.is_set() and any("h_true" in key for key in keys):
+            held.set()
+            assert released.wait(120)
+        delete(location, keys)
+
+    monkeypatch.setattr(Location, "delete", delete_late)
+    monkeypatch.setattr("chanest_xr.store.claims.PATIENCE_S", 0.3)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(generate, NEW, overwrite=True)
+        assert held.wait(120)
+        try:
+            with pytest.raises(StoreError, match="Another run is deleting"):
+                generate(second, overwrite=True)
+        finally:
+            released.set()
+        first.result()
+    generate.check_holds(NEW)

@@ -236,3 +236,12 @@ def test_storage_faults_are_clear_and_hold_no_secret(stored, s3_options):
 def test_credentials_in_an_s3_url_are_not_repeated():
     result = chanest("generate", "chanest_tiny", "s3://dummy:hunter2/x@bucket/store")
     assert result.exit_code == 1 and "cannot hold credentials" in result.stderr and "hunter2" not in result.output
+
+
+def test_a_source_that_changes_while_it_is_published_is_refused(store_copy, tmp_path):
+    def change_after_hashing(done, total):
+        if done == total // 2 - 1:
+            (store_copy / "snr/c/0").write_bytes(b"other")
+
+    with pytest.raises(StoreError, match="snr/c/0 changed while"):
+        cx.publish(store_copy, tmp_path / "root", "1.0.0", progress=change_after_hashing)

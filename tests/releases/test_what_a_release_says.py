@@ -8,7 +8,7 @@ import xarray as xr
 import chanest_xr as cx
 from chanest_xr import snr
 from chanest_xr.errors import DataError
-from chanest_xr.releases.credit import IncompleteMetadata
+from chanest_xr.releases.cards import IncompleteMetadata
 from chanest_xr.store.location import Location
 from tests.support import chanest, files_of, small
 
@@ -90,3 +90,22 @@ def test_croissant_gets_what_it_requires_or_the_publisher_is_told(stored, tmp_pa
         cx.publish(tmp_path / "saved", tmp_path / "root", "1.0.0", license="ask us", creator="A lab")
     told = chanest("publish", tmp_path / "saved", tmp_path / "root", "--version", "2.0.0", "--license", "MIT")
     assert told.exit_code == 0 and "--creator" in told.stderr and "--license" not in told.stderr
+
+
+@pytest.mark.parametrize("antennas", [slice(None), [4, 5, 10, 11]])
+def test_the_card_s_own_lines_read_the_data(tmp_path, monkeypatch, antennas):
+    ds = cx.simulate(small(samples=12, antennas={"tx": 2, "rx": 3}, payload="qpsk")).isel(channel=antennas)
+    _, card, _ = published(ds, tmp_path)
+    rx = len(np.unique(ds.rx))
+    assert f"subcarrier (48) × symbol (14) × channel ({4 * rx}) × sample (12)" in card and f"({rx} × tx + rx)" in card
+    lines, names = card.split("```python")[1].split("```")[0], {}
+    monkeypatch.chdir(tmp_path / "root/mine")
+    exec(lines, names)
+    expected = ds.chanest.complex("h_true")[:10].transpose("subcarrier", "symbol", "tx", "rx", "sample")
+    np.testing.assert_allclose(names["h"], expected, atol=1e-5)
+    assert "chanest" not in lines
+
+
+def test_a_card_claims_no_packing_that_an_edit_broke(tmp_path):
+    _, card, _ = published(cx.simulate(small(samples=3, antennas__rx=2)).isel(channel=[1, 2]), tmp_path)
+    assert "open_zarr" in card and "reshape" not in card and "× tx" not in card

@@ -4,6 +4,7 @@ import multiprocessing
 import pickle
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ import chanest_xr as cx
 from benchmarks.counting_server import CountingServer, addresses, counts, running
 from chanest_xr import snr, split
 from chanest_xr.errors import StoreError
-from chanest_xr.store.tensors import plan_ranges
+from chanest_xr.store.fetching import plan_ranges
 from tests.support import ROOT, flip_bit, small
 
 SELECTIONS = [
@@ -107,6 +108,44 @@ def test_a_server_that_ignores_range_sends_each_chunk_once(served, expected):
     check_values(ds.sortby("snr").isel(sample=slice(400)), expected)
     assert len(counts(url)[0]) == 3 * 4
     check_values(ranged.isel(sample=[5, 160, 163]), expected)
+
+
+def test_a_host_that_compresses_json_still_serves_ranges(served, expected):
+    server, url = served
+    server.compresses_json = True
+    ds = open_served(url)
+    counts(url)
+    assert check_values(ds.isel(sample=[9]), expected) == counts(url)[1]
+
+
+def test_hugging_face_is_read_by_ranges_without_asking_its_api(served, stored, expected):
+    """The server stands in for the Hub: it knows of the repository, and has its files where the Hub has them."""
+    pytest.importorskip("huggingface_hub")
+    server, url = served
+    shutil.copytree(stored, server.folder / "datasets/lab/data/resolve/main/s.zarr")
+    (server.folder / "api/datasets/lab").mkdir(parents=True)
+    (server.folder / "api/datasets/lab/data").write_text('{"id": "lab/data"}')
+    ds = cx.open_dataset("hf://datasets/lab/data/s.zarr", storage_options={"endpoint": url, "token": False})
+    counts(url)
+    wanted = check_values(ds.isel(sample=[9, 500]), expected)
+    requests, sent = counts(url)
+    assert sent == wanted and len(requests) == 6
+
+
+@pytest.mark.parametrize("protocol", ["HTTP", "S3"])
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_server_that_asks_for_a_pause_gets_it(served, expected, monkeypatch, protocol, as_date):
+    server, url = served
+    ds, waits = open_served(url, protocol), []
+    monkeypatch.setattr("chanest_xr.store.location.time", SimpleNamespace(sleep=waits.append, time=lambda: 0))
+    for read in (lambda: check_values(ds.isel(sample=[9]), expected), lambda: open_served(url, protocol)):
+        server.retry_after = "Thu, 01 Jan 1970 00:01:17 GMT" if as_date else "77"
+        read()
+        assert max(waits) == 77
+        waits.clear()
+    server.retry_after = "3600"
+    with pytest.raises(StoreError, match="left alone for 3600 seconds"):
+        open_served(url, protocol)
 
 
 def test_format_1_costs_each_chunk_once(served):

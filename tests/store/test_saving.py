@@ -12,6 +12,7 @@ from chanest_xr import snr
 from chanest_xr.dataset import blocks
 from chanest_xr.errors import DataError, StoreError
 from chanest_xr.store.location import Location
+from chanest_xr.store.writer import StoreWriter
 from tests.support import ROOT, file_size_limit, files_of, flip_bit, small, start
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -63,6 +64,7 @@ def test_added_variables_of_every_type_survive_saving_and_xarray(ds, tmp_path):
             "taken": ("sample", np.datetime64("2026-01-01", "ns") + np.arange(count) * np.timedelta64(1, "h")),
             "lasted": ("sample", np.arange(count) * np.timedelta64(1500, "ms")),
             "site": ("sample", np.array(["", "Zürich"] * count, object)[:count]),
+            "room": ("sample", np.array(list(np.array(["hall", "lab"] * count)), object)[:count]),
             "flag": ("sample", np.zeros(count, bool)),
             "blank": ("sample", np.full(count, np.nan)),
             "unused": ("other", np.int8([1, 2])),
@@ -89,7 +91,7 @@ def test_own_data_is_saved_with_checksums(tmp_path):
 
 
 def test_long_text_is_cut_into_chunks(ds, tmp_path, monkeypatch):
-    monkeypatch.setattr("chanest_xr.store.small_arrays._TEXT_CHUNK_BYTES", 500)
+    monkeypatch.setattr("chanest_xr.store.chunks._TEXT_CHUNK_BYTES", 500)
     joined = STEPS["joined"][0](ds)
     cx.save(joined, tmp_path / "s")
     assert (tmp_path / "s/profile/c/2").exists()
@@ -101,6 +103,10 @@ def test_a_lazy_simulation_is_simulated_once(tmp_path, short_chunks, monkeypatch
     monkeypatch.setattr(blocks, "fill_block", lambda *given: counts.append(len(given[1])) or fill(*given))
     saved = cx.save(cx.simulate(small()).isel(sample=slice(3, 26)), tmp_path / "s")
     assert sum(counts) == 23 and saved.nmse.notnull().all()
+    lazy = cx.simulate(small(samples=23))
+    counts.clear()
+    cx.save(lazy.assign(h_ls=cx.estimate(lazy, "ls")), tmp_path / "with_estimate")
+    assert sum(counts) == 23
 
 
 @pytest.mark.parametrize(
@@ -117,6 +123,52 @@ def test_what_cannot_be_stored_is_refused_before_writing(ds, tmp_path, change, w
     with pytest.raises(DataError, match=words):
         cx.save(change(ds), tmp_path / "s")
     assert not list(tmp_path.iterdir())
+
+
+def test_names_that_differ_only_in_case_are_refused(ds, tmp_path):
+    with pytest.raises(StoreError, match="one folder on macOS"):
+        cx.save(ds.assign(SNR=ds.snr), tmp_path / "s")
+    with pytest.raises(DataError, match="cannot hold a variable named"):
+        cx.save(ds.assign(Chanest=ds.snr), tmp_path / "s")
+    cx.save(ds.assign(gain=ds.snr), tmp_path / "s")
+    with pytest.raises(StoreError, match="one folder on macOS"):
+        cx.save(ds.assign(Gain=ds.snr), tmp_path / "s", overwrite=True)
+    cx.publish(tmp_path / "s", tmp_path / "root", "1.0.0")
+    with pytest.raises(StoreError, match="one folder on macOS"):
+        cx.publish(tmp_path / "s", tmp_path / "root", "2.0.0", name="Small")
+
+
+def test_a_zarr_group_inside_a_store_outlives_its_replacement(ds, tmp_path):
+    cx.save(ds, tmp_path / "s")
+    for key in ("mine/zarr.json", "mine/a/zarr.json", "mine/0"):
+        Location.of(tmp_path / "s").write(key, b"{}")
+    cx.save(ds, tmp_path / "s", overwrite=True)
+    assert len(files_of(tmp_path / "s/mine")) == 3
+
+
+def test_a_chunk_that_vanishes_while_saving_is_noticed(ds, tmp_path):
+    def lose_a_chunk(done, total):
+        if done == total:
+            (tmp_path / "s/h_true/c/0/0/0/1").unlink()
+
+    with pytest.raises(StoreError, match="1 chunks were written but are not in"):
+        cx.save(ds.assign(extra=ds.h_true), tmp_path / "s", progress=lose_a_chunk)
+    assert not (tmp_path / "s").exists()
+
+
+def test_a_replacement_that_another_overtakes_does_not_switch(ds, tmp_path, monkeypatch):
+    cx.save(ds, tmp_path / "s")
+    write_contents, mark = StoreWriter.write_contents, (tmp_path / "s/chanest/owner.json").read_bytes()
+
+    def write_and_be_overtaken(*given):
+        contents = write_contents(*given)
+        (tmp_path / "s/chanest/replacement.json").write_bytes(mark)
+        return contents
+
+    monkeypatch.setattr(StoreWriter, "write_contents", write_and_be_overtaken)
+    with pytest.raises(StoreError, match="Another run replaced"):
+        cx.save(ds.isel(sample=[1]), tmp_path / "s", overwrite=True)
+    assert_holds(tmp_path / "s", ds)
 
 
 def test_a_store_is_saved_over_itself_again_and_again(ds, tmp_path):
@@ -166,26 +218,31 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize(
-    "fatal_key", ["replacement.json", "h_true/0.0.0.1", "contents.json", "owner.json", "zarr.json"]
-)
-def test_a_kill_at_any_step_of_a_replacement_leaves_one_whole_store(ds, tmp_path, monkeypatch, fatal_key):
-    old, new = ds.compute(), ds.isel(sample=slice(20, 0, -1)).compute()
-    cx.save(ds, tmp_path / "s")
+def save_until_killed(data, store, fatal_key):
+    """Nothing reaches the storage from the first write of this key on, or from just after that of the claim."""
     attempt, dead = Location._attempt, []
 
     def attempt_until_killed(location, verb, key, action):
-        is_claimed = (tmp_path / "s/chanest/replacement.json").exists()
-        if dead or (is_claimed and verb == "write" and key.endswith(fatal_key)):
+        is_fatal = verb == "write" and key.endswith(fatal_key)
+        if dead or (is_fatal and (store / "chanest/replacement.json").exists()):
             dead.append(True)
             raise Killed
         result = attempt(location, verb, key, action)
-        dead.extend([True] * (verb == "write" and key.endswith(fatal_key) and fatal_key == "replacement.json"))
+        dead.extend([True] * (is_fatal and fatal_key == "replacement.json"))
         return result
 
-    with monkeypatch.context() as patch, pytest.raises(Killed):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
         patch.setattr(Location, "_attempt", attempt_until_killed)
-        cx.save(ds.isel(sample=slice(20, 0, -1)), tmp_path / "s", overwrite=True)
+        cx.save(data, store, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    "fatal_key", ["replacement.json", "h_true/0.0.0.1", "contents.json", "owner.json", "zarr.json"]
+)
+def test_a_kill_at_any_step_of_a_replacement_leaves_one_whole_store(ds, tmp_path, fatal_key):
+    old, new = ds.compute(), ds.isel(sample=slice(20, 0, -1)).compute()
+    cx.save(ds, tmp_path / "s")
+    save_until_killed(ds.isel(sample=slice(20, 0, -1)), tmp_path / "s", fatal_key)
     xr.testing.assert_equal(cx.open_dataset(tmp_path / "s"), new if fatal_key == "zarr.json" else old)
     np.testing.assert_array_equal(xr.open_zarr(tmp_path / "s").h_true, old.h_true)
     if fatal_key == "zarr.json":
@@ -194,6 +251,17 @@ def test_a_kill_at_any_step_of_a_replacement_leaves_one_whole_store(ds, tmp_path
     cx.save(ds.isel(sample=[1]), tmp_path / "s", overwrite=True)
     assert_holds(tmp_path / "s", old.isel(sample=[1]))
     assert len(list((tmp_path / "s/chanest").glob("*/*"))) == 2
+
+
+@pytest.mark.parametrize("second_key", ["zarr.json", "contents.json"])
+def test_a_second_kill_leaves_one_whole_store_too(ds, tmp_path, second_key):
+    cx.save(ds, tmp_path / "s")
+    save_until_killed(ds.roll(sample=1, roll_coords=True), tmp_path / "s", "zarr.json")
+    save_until_killed(ds.roll(sample=2, roll_coords=True), tmp_path / "s", second_key)
+    for seen in (xr.open_zarr(tmp_path / "s"), cx.open_dataset(tmp_path / "s")):
+        shift = 0 if seen.sample[0] == ds.sample[0] else 1
+        for name in ("h_true", "snr", "seed"):
+            np.testing.assert_array_equal(seen[name], np.roll(ds[name].values, shift, axis=-1))
 
 
 KILLED_SAVE = """

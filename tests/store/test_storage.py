@@ -3,6 +3,7 @@
 import errno
 import os
 import threading
+import time
 import uuid
 from pathlib import Path
 
@@ -139,3 +140,13 @@ def test_odd_names_of_folders_are_not_urls(tmp_path, monkeypatch):
     assert Location.of(f"file:{tmp_path}").local_path == Location.of(f"file://{tmp_path}").local_path == tmp_path
     result = chanest("info", "https:/user:hunter2@127.0.0.1/x")
     assert "Did you mean https://127.0.0.1/x?" in result.stderr and "hunter2" not in result.stderr
+
+
+def test_the_notice_of_a_killed_run_holds_others_off_for_a_time(monkeypatch):
+    url = f"memory://{uuid.uuid4().hex}"
+    monkeypatch.setattr("chanest_xr.store.claims.PATIENCE_S", 0)
+    Location.of(url).write(f"chanest/notices/{int(time.time()) - 16 * 60}.old", b"x")
+    cx.generate(small(samples=2), url)
+    Location.of(url).write(f"chanest/notices/{int(time.time()) - 14 * 60}.recent", b"x")
+    with pytest.raises(StoreError, match=r"wait 15 minutes, or delete memory://.*/chanest/notices"):
+        cx.save(cx.simulate(small(samples=3)), url, overwrite=True)

@@ -55,14 +55,12 @@ def test_an_added_variable_is_published(store, tmp_path):
     np.testing.assert_array_equal(cx.open_dataset(release.url).estimate, estimate)
 
 
-def test_format_1_opens_with_an_added_variable_and_gets_its_recipe_back(old_store):
+def test_format_1_opens_with_an_added_variable(old_store):
     before = cx.open_dataset(old_store).load()
     estimate = add_estimate(old_store)
     np.testing.assert_array_equal(cx.open_dataset(old_store).estimate, estimate)
     cx.verify(old_store)
-    ds = cx.generate(before.chanest.recipe, old_store)
-    xr.testing.assert_equal(ds.drop_vars("estimate"), before)
-    assert ds.chanest.recipe == before.chanest.recipe and "estimate" in ds
+    np.testing.assert_array_equal(cx.open_dataset(old_store).h_true, before.h_true)
 
 
 def test_appended_samples_open_and_outlive_generate(store):
@@ -115,4 +113,25 @@ def test_a_selection_that_was_saved_again_is_not_paired_with_old_conditions(stor
     np.testing.assert_array_equal(opened.h_true, ds.h_true[..., :10])
     ds.isel(sample=slice(10, 20)).to_zarr(tmp_path / "part", mode="w")
     with pytest.raises(StoreError, match="replaced or deleted after it was opened"):
+        opened.h_true.load()
+
+
+def test_a_store_that_lost_our_record_is_not_remade_over_an_added_variable(store):
+    add_estimate(store)
+    next(store.glob("chanest/*/contents.json")).unlink()
+    with pytest.raises(StoreError, match="another program has added to it"):
+        cx.generate(small(samples=25), store)
+
+
+def test_a_root_that_describes_another_array_is_refused(store):
+    root = store / "zarr.json"
+    root.write_text(root.read_text().replace('"float64"', '"int64"'))
+    with pytest.raises(StoreError, match="no longer describes"):
+        cx.open_dataset(store)
+
+
+def test_a_replaced_store_of_format_1_is_noticed(old_store):
+    opened = cx.open_dataset(old_store)
+    cx.generate(cx.Recipe.load(opened.chanest.recipe, {"seed": 9}), old_store, overwrite=True)
+    with pytest.raises(StoreError, match="replaced"):
         opened.h_true.load()
