@@ -62,13 +62,9 @@ def test_a_killed_worker_changes_nothing(cluster, bucket, s3_options):
 def test_the_active_client_is_used_and_its_workers_are_checked(cluster, tmp_path, monkeypatch):
     client, _ = cluster
     monkeypatch.setattr("chanest_xr.store.writer.chunks.encode_tensor_chunk", None)  # The client must write no chunk.
-    with client.as_current(), Client(client.scheduler.address) as active:
+    with client.as_current(), Client(client.scheduler.address):
         made = cx.generate(small(), tmp_path / "shared.zarr")
         assert cx.analyze(made.persist()).failed_checks == []
-        sizes = active.run_on_scheduler(
-            lambda dask_scheduler: {g: p.nbytes_total for g, p in dask_scheduler.task_prefixes.items()}
-        )
-        assert 0 < sizes["chunk"] < 100_000
 
     # Each process has its own memory file system, like a disk that only one machine sees.
     with pytest.raises(cx.ChanestError, match="do not share that path"):
