@@ -7,13 +7,17 @@ from chanest_xr.estimators.protocol import Grid
 from chanest_xr.phy.ofdm import delay_ramps, to_frequency, to_time, window_slope
 
 
+def window_knots(grid: Grid) -> tuple[FloatArray, FloatArray]:
+    """Return the delays between which `window_shares` is linear, and its values there."""
+    prefix, size = grid.numerology.prefix, grid.numerology.fft_size
+    late = int(grid.cp_fraction * prefix)
+    outside = 0.0 if grid.interference else 1.0
+    return np.array([late - prefix - size, late - prefix, late, late + size]), np.array([outside, 1, 1, outside])
+
+
 def window_shares(grid: Grid, delays: FloatArray) -> FloatArray:
     """Return the share of a window that a path fills with the right symbol."""
-    if not grid.interference:
-        return np.ones_like(delays)
-    prefix = grid.numerology.prefix
-    late = int(grid.cp_fraction * prefix)
-    return (1 - np.maximum(np.maximum(delays - late, late - prefix - delays), 0) / grid.numerology.fft_size).clip(0)
+    return np.interp(delays, *window_knots(grid))
 
 
 class PilotWindows:
