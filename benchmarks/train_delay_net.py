@@ -17,11 +17,10 @@ from random_profiles import listed
 import chanest_xr as cx
 from chanest_xr import learn
 from chanest_xr.dataset.observations import grid_of
-from chanest_xr.learn.checkpoints import RESUME_STATE, describe_grid
-from chanest_xr.learn.descent import Descent
+from chanest_xr.learn.checkpoints import RESUME_STATE, read_tree, write_tensors, write_tree
+from chanest_xr.learn.estimators import SHIPPED_WEIGHTS
 from chanest_xr.learn.models.delay_net import DelayNet
-from chanest_xr.learn.shipped import WEIGHTS
-from chanest_xr.learn.tensor_files import read_tree, write_tensors, write_tree
+from chanest_xr.learn.optimizer import ScheduledOptimizer
 from chanest_xr.phy.profiles import rms_spread
 from chanest_xr.store.location import Location
 
@@ -129,27 +128,27 @@ def on_grid(network, grid):
     return other
 
 
-def train_round(network, descent, number):
+def train_round(network, optimizer, number):
     """Return the mean loss."""
     losses = []
     for grid, tables, h_pilot, h_true in batches_of_round(number):
         model = on_grid(network, grid)
         model.tables = tables
-        descent.start_update()
-        with descent.autocast():
+        optimizer.start_update()
+        with optimizer.autocast():
             estimate = model(h_pilot)
         loss = (nmse(estimate, h_true) + FLOOR).log().mean()
-        descent.backward(loss)
-        descent.finish_update()
+        optimizer.backward(loss)
+        optimizer.finish_update()
         losses.append(loss.item())
     return float(np.mean(losses))
 
 
-def descent_for(network, rounds):
+def optimizer_for(network, rounds):
     def rate(update):
         return min((update + 1) / WARM_UP, 1, (1 - update / (rounds * UPDATES)) / SHARE_OF_DECAY)
 
-    return Descent(
+    return ScheduledOptimizer(
         network,
         torch.device("cpu"),
         optimizer=lambda weights, lr: torch.optim.AdamW(weights, lr, (0.9, 0.98), weight_decay=0.02, fused=True),
@@ -166,28 +165,28 @@ def main(folder, rounds):
     torch.set_flush_denormal(True)
     grid = grid_of(cx.simulate("chanest_tiny"))
     network = DelayNet(grid)
-    descent = descent_for(network, rounds)
+    optimizer = optimizer_for(network, rounds)
     history = []
     if state := read_tree(folder, RESUME_STATE):
         history = state["history"]
-        if len(history) > rounds or not descent.replay(history, UPDATES):
+        if len(history) > rounds or not optimizer.replay(history, UPDATES):
             raise SystemExit(f"{folder} has gone too far for a run of {rounds} rounds.")
         network.load_state_dict(state["model"])
-        descent.load_state(state)
+        optimizer.load_state(state)
     for number in range(len(history), rounds):
         started = time.process_time()
-        loss = train_round(network, descent, number)
+        loss = train_round(network, optimizer, number)
         seconds = time.process_time() - started
-        history.append({"validation_loss": loss, "learning_rate": descent.learning_rate, "seconds": seconds})
-        write_tree(folder, RESUME_STATE, {"model": network.state_dict(), "history": history, **descent.state()})
+        history.append({"validation_loss": loss, "learning_rate": optimizer.learning_rate, "seconds": seconds})
+        write_tree(folder, RESUME_STATE, {"model": network.state_dict(), "history": history, **optimizer.state()})
         print(f"Round {number + 1} of {rounds}: loss {loss:.4f}, {seconds:.0f} s of CPU", flush=True)
     notes = {
-        "grid": describe_grid(grid),
+        "grid": grid.to_dict(),
         "trained_on": "fresh samples of many kinds of channel",
         "budget": f"{rounds * UPDATES:,} updates of {LINKS}",
     }
-    write_tensors(folder, WEIGHTS, {name: value.half() for name, value in network.state_dict().items()}, notes)
-    print(f"{folder / WEIGHTS} took {sum(each['seconds'] for each in history) / 60:.0f} minutes of CPU.")
+    write_tensors(folder, SHIPPED_WEIGHTS, {name: value.half() for name, value in network.state_dict().items()}, notes)
+    print(f"{folder / SHIPPED_WEIGHTS} took {sum(each['seconds'] for each in history) / 60:.0f} minutes of CPU.")
 
 
 if __name__ == "__main__":

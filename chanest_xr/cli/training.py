@@ -1,11 +1,11 @@
 """The command that trains a network."""
 
+import sys
 from typing import Any
 
 import click
 
 from chanest_xr.cli.options import data_options, open_data
-from chanest_xr.cli.output import progress_bar
 
 
 @click.command()
@@ -13,13 +13,18 @@ from chanest_xr.cli.output import progress_bar
 @click.option(
     "--model",
     required=True,
-    help="paper_cnn, reesnet, helena, adafortitran, delay_net, or module:name of your own nn.Module.",
+    help="paper_cnn, reesnet, helena, adafortitran, delay_net, deep_rx, or module:name of your own nn.Module.",
 )
 @click.option("-o", "--output", required=True, metavar="DIR", help="The checkpoint folder.")
 @data_options
 @click.option("--epochs", type=click.IntRange(min=1), default=20, show_default=True)
 @click.option("--batch-size", type=click.IntRange(min=1), default=16, show_default=True, help="Of each rank.")
 @click.option("--learning-rate", type=float, default=1e-3, show_default=True)
+@click.option(
+    "--target",
+    type=click.Choice(["channel", "bits"]),
+    help="Train a channel estimator, or a receiver that gives LLRs.  [default: the model's, or channel]",
+)
 @click.option(
     "--mode",
     type=click.Choice(["supervised", "pilot_consistency", "masked"]),
@@ -28,7 +33,11 @@ from chanest_xr.cli.output import progress_bar
 )
 @click.option("--fresh", is_flag=True, help="Simulate new training samples each epoch.")
 @click.option("--crop", type=int, metavar="SUBCARRIERS", help="Train on random runs of this many subcarriers.")
-@click.option("--normalize", is_flag=True, help="Divide each sample by the RMS of its input.")
+@click.option(
+    "--normalize/--no-normalize",
+    default=None,
+    help="Divide each sample by the RMS of its input.  [default: if the channels are far from unit power]",
+)
 @click.option("--clip-norm", type=float, help="Limit the gradient's norm.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option("--device", help="A torch device.  [default: cuda, mps or cpu]")
@@ -42,21 +51,18 @@ from chanest_xr.cli.output import progress_bar
 @click.option("--workers", type=click.IntRange(min=0), default=0, help="Loader processes.")
 def train(data: str, model: str, output: str, settings: tuple[str, ...], where: str | None, **options: Any) -> None:
     """Train a network, with the paper's settings by default. An interrupted run resumes."""
+    from tqdm import tqdm
+
     from chanest_xr import learn
-    from chanest_xr.learn.ranks import is_first_rank
+    from chanest_xr.learn.distributed import launched_ranks
 
     def on_epoch(epoch: int, losses: dict[str, float]) -> None:
-        click.echo(
-            f"Epoch {epoch}: loss {losses['train_loss']:.4g}, validation {losses['validation_loss']:.4g}", err=True
-        )
+        line = f"Epoch {epoch}: loss {losses['train_loss']:.4g}, validation {losses['validation_loss']:.4g}"
+        tqdm.write(line, file=sys.stderr)
 
-    dataset = open_data(data, settings, where)
-    if not is_first_rank():
-        learn.train(dataset, model, output, **options)
-        return
-    with progress_bar("Updates") as progress:
-        estimator = learn.train(dataset, model, output, progress=progress, on_epoch=on_epoch, **options)
-    click.echo(f"{output} holds the best weights ({estimator.parameters:,} parameters).")
+    estimator = learn.train(open_data(data, settings, where), model, output, on_epoch=on_epoch, **options)
+    if launched_ranks().own == 0:
+        click.echo(f"{output} holds the best weights ({estimator.parameters:,} parameters).")
 
 
 COMMANDS = [train]

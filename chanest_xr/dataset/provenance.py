@@ -1,14 +1,79 @@
-"""What an estimator was trained on, as a record and in words."""
+"""What an estimator was trained on: the samples that it must not be tested on, and what results say of them."""
 
+import base64
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
-from chanest_xr.dataset.description import in_words
+import numpy as np
+import xarray as xr
+
+from chanest_xr.arrays import BoolArray, IntArray
+from chanest_xr.dataset.description import describe, in_words
+from chanest_xr.dataset.overlap import sample_keys
 
 Selection = dict[str, Any]
-"""A record of `dataset.description.describe`."""
+"""A record of `dataset.description.describe`. That of a network's training also counts its `validation_samples`."""
 TrainedOn = Selection | str | None
 """The last training's samples, with any before it under `earlier`; or words; or None, if there was no training."""
 UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """One spell of a network's training."""
+
+    trained_on: Selection | str
+    keys: IntArray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The samples that it saw, for the overlap guard."""
+    budget: str | None = None
+    run: str | None = None
+    """Tells the run of `train` that did it from every other."""
+
+    @classmethod
+    def on(cls, dataset: xr.Dataset, keep: BoolArray) -> "Training":
+        return cls(describe(dataset, keep), np.unique(sample_keys(dataset, keep)))
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """All but the keys."""
+        return {"trained_on": self.trained_on, "budget": self.budget, "run": self.run}
+
+
+Lineage = tuple[Training, ...]
+"""All of a network's training, the oldest first."""
+
+
+def distinct(spells: Iterable[Training]) -> Lineage:
+    return tuple({each.run or json.dumps(each.trained_on): each for each in spells}.values())
+
+
+def seen_keys(lineage: Iterable[Training]) -> IntArray:
+    return np.unique(np.concatenate([training.keys for training in lineage]))
+
+
+def summary_of(lineage: Lineage) -> Selection | str:
+    """Return what results keep of a lineage."""
+    *earlier, last = (training.trained_on for training in lineage)
+    if isinstance(last, str):
+        return ", then ".join(map(_step_text, [*earlier, last]))
+    return last | {"earlier": earlier} if earlier else last
+
+
+def budget_of(lineage: Lineage) -> str | None:
+    budgets = [training.budget for training in lineage]
+    return ", then ".join(budget or UNKNOWN for budget in budgets) if any(budgets) else None
+
+
+def lineage_as_json(lineage: Lineage) -> str:
+    keys = [base64.b64encode(training.keys.astype("<i8").tobytes()).decode() for training in lineage]
+    return json.dumps([training.record | {"keys": own} for training, own in zip(lineage, keys, strict=True)])
+
+
+def lineage_from_json(text: str) -> Lineage:
+    records = json.loads(text)
+    return tuple(Training(**each | {"keys": np.frombuffer(base64.b64decode(each["keys"]), "<i8")}) for each in records)
 
 
 def trainings(trained_on: TrainedOn) -> list[Selection | str]:
@@ -30,9 +95,11 @@ def training_text(trained_on: TrainedOn) -> str:
 
 
 def _step_text(step: Selection | str) -> str:
-    if isinstance(step, dict) and {"dataset", "fingerprint", "samples", "where"} <= set(step):
-        return in_words(step, "training")
-    return str(step)
+    if not isinstance(step, dict) or not {"dataset", "fingerprint", "samples", "where"} <= set(step):
+        return str(step)
+    roles = {("validation",): "validation", ("train", "validation"): "training and validation"}
+    text = in_words(step, roles.get(tuple(step.get("split", ())), "training"))
+    return f"{text}, validated on {step['validation_samples']:,} more" if "validation_samples" in step else text
 
 
 def training_sentences(texts: dict[str, str]) -> list[str]:

@@ -8,10 +8,9 @@ try:
 except ImportError:
     raise MissingExtra("Training or running a network", "torch") from None
 
-from chanest_xr.learn.estimator import as_estimator
+from chanest_xr.learn.estimators import as_estimator, load_checkpoint, shipped_estimator
+from chanest_xr.learn.exporting import export_onnx
 from chanest_xr.learn.loading import fresh_loader, loader
-from chanest_xr.learn.restoring import load_checkpoint
-from chanest_xr.learn.shipped import shipped_estimator
 from chanest_xr.learn.training import train
 
-__all__ = ["as_estimator", "fresh_loader", "load_checkpoint", "loader", "shipped_estimator", "train"]
+__all__ = ["as_estimator", "export_onnx", "fresh_loader", "load_checkpoint", "loader", "shipped_estimator", "train"]

@@ -5,28 +5,35 @@ import math
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from filelock import FileLock, Timeout
+from torch import nn
 
+from chanest_xr.dataset.provenance import Lineage, Training
 from chanest_xr.errors import EstimatorError
 from chanest_xr.learn import checkpoints
-from chanest_xr.learn.checkpoints import BestWeights, Description, History
-from chanest_xr.learn.computation import response, same_response
-from chanest_xr.learn.lineage import Lineage, Training
-from chanest_xr.learn.loading import Loader
-from chanest_xr.learn.looping import Loop
-from chanest_xr.learn.networks import load_weights, weights_of, with_weights
-from chanest_xr.learn.ranks import on_first_rank
-from chanest_xr.learn.tensor_files import write_tree
+from chanest_xr.learn.checkpoints import BEST_WEIGHTS, DESCRIPTION, RESUME_STATE, Checkpoint, Description
+from chanest_xr.learn.distributed import on_first_rank
+from chanest_xr.learn.modules import copy_of, load_weights, nearly_equal, response, weights_of, with_weights
+from chanest_xr.learn.train_loop import TrainLoop
 from chanest_xr.store.location import PARTIAL_SUFFIX, Location
 from chanest_xr.version import __version__
 
 _LOCK = ".lock"
 _DATA_IDENTITY = ("fingerprint", "seeds_sha256", "training_sha256")
-# How far another machine's rounding may move a validation loss.
-_LOSS_TOLERANCE = {"float32": 1e-3, "bfloat16": 3e-2, "float16": 1e-2}
+
+
+def layers_hash(network: nn.Module) -> str:
+    """Return a hash of what a network's answer cannot show, such as its dropout, or which weights are frozen."""
+    layers = []
+    for layer in copy_of(network).modules():
+        public = {name: value for name, value in vars(layer).items() if name[0] != "_" and name != "forward"}
+        numbers = {name: value for name, value in public.items() if isinstance(value, float)}
+        functions = {name: getattr(value, "__name__", "") for name, value in public.items() if callable(value)}
+        layers.append([type(layer).__name__, numbers, functions])
+    return checkpoints.digest([layers, [(each.shape, each.requires_grad) for each in network.parameters()]])
 
 
 def _differs(found: Any, wanted: Any) -> bool:
@@ -35,28 +42,31 @@ def _differs(found: Any, wanted: Any) -> bool:
         return any(_differs(found[key], wanted[key]) for key in found.keys() & wanted.keys())
     if isinstance(found, list) and isinstance(wanted, list):
         return len(found) != len(wanted) or any(map(_differs, found, wanted))
+    if isinstance(found, float) and isinstance(wanted, float):
+        return not math.isclose(found, wanted, rel_tol=1e-4)
     return bool(found != wanted)
 
 
-def _changes(found: Description, wanted: Description) -> list[str]:
+def _differences(found: Description, wanted: Description) -> list[str]:
     """Return in words how a folder's run differs from the wanted one."""
-    wanted = json.loads(json.dumps(wanted))
-    settings = [key for key, value in wanted["settings"].items() if _differs(found["settings"].get(key), value)]
-    changed = {
-        "another model": any(found.get(key, wanted[key]) != wanted[key] for key in ("model", "reads", "operations")),
-        "another grid": found["grid"] != wanted["grid"],
-        f"other settings ({', '.join(settings)})": bool(settings),
-        "other data": _differs(found["data"], {key: wanted["data"][key] for key in _DATA_IDENTITY}),
-        "other starting weights": found["earlier"] != wanted["earlier"],
+    theirs, ours = (json.loads(json.dumps(each.settings.model_dump())) for each in (found, wanted))
+    settings = [key for key in ours if _differs(theirs.get(key, ours[key]), ours[key])]
+    other_layers = found.layers and wanted.layers and found.layers != wanted.layers
+    differs = {
+        "another model": (found.model, found.reads) != (wanted.model, wanted.reads) or other_layers,
+        "another grid": found.grid != wanted.grid,
+        f"other settings ({', '.join(settings)})": settings,
+        "other data": any(found.data.get(key) != wanted.data[key] for key in _DATA_IDENTITY),
+        "other starting weights": found.earlier != wanted.earlier,
     }
-    return [words for words, differs in changed.items() if differs]
+    return [words for words, holds in differs.items() if holds]
 
 
 def _locked(folder: Location) -> FileLock:
     if folder.local_path is None:
         raise EstimatorError(f"Checkpoints go in a local folder, not in {folder}.")
     names = [name for name in folder.names() if name != _LOCK and not name.endswith(PARTIAL_SUFFIX)]
-    if names and checkpoints.DESCRIPTION not in names:
+    if names and DESCRIPTION not in names:
         raise EstimatorError(f"{folder} exists and is not a checkpoint, so it is left alone. Choose another folder.")
     lock = FileLock(folder.local_path / _LOCK)
     try:
@@ -80,76 +90,58 @@ def claimed(folder: Location) -> Iterator[None]:
         yield
 
 
-@dataclass
 class Run:
-    folder: Location
-    loop: Loop
-    description: Description
-    lineage: Lineage
-    history: History
+    """Starts a run, or takes up the folder's at its last whole epoch. A folder without weights has nothing to lose."""
 
-    @classmethod
-    def start(cls, folder: Location, loop: Loop, wanted: Description, earlier: Lineage, training: Training) -> "Run":
-        """Take up the folder's run if it is the wanted one. A folder without weights has nothing to lose."""
-        found = on_first_rank(lambda: checkpoints.read_description(folder))
-        run = uuid.uuid4().hex[:16]
+    def __init__(
+        self, folder: Location, loop: TrainLoop, wanted: dict[str, Any], earlier: Lineage, training: Training
+    ) -> None:
+        self._folder = folder
+        self._loop = loop
+        found = on_first_rank(lambda: Checkpoint.read(folder) if BEST_WEIGHTS in folder.names() else None)
+        run = found.description.run if found else on_first_rank(lambda: uuid.uuid4().hex[:16])
+        # A module that has been in this very run is resumed, and not fine-tuned.
+        earlier = tuple(each for each in earlier if each.run != run)
+        self.lineage = (*earlier, replace(training, run=run))
+        records = [each.record for each in earlier]
+        self._description = Description(run=run, trained_on=training.trained_on, earlier=records, **wanted)
+        self.history: list[dict[str, float]] = []
+        self._lacks_state = False
         if found:
-            # A module that has been in this very run is resumed, and not fine-tuned.
-            before = tuple(each for each in earlier if each.run != found["run"])
-            changes = _changes(found, wanted | {"earlier": checkpoints.describe_lineage(before)})
-            if not changes:
-                run = found["run"]
-                earlier = before
-            elif on_first_rank(lambda: checkpoints.BEST_WEIGHTS in folder.names()):
-                raise _another_run(folder, " and ".join(changes))
-        description = {"run": run, **wanted, "earlier": checkpoints.describe_lineage(earlier)}
-        history = found.get("history", []) if found and found["run"] == run else []
-        return cls(folder, loop, description, (*earlier, replace(training, run=run)), history)
-
-    def resume(self, validation: Loader, updates: int, epochs: int) -> None:
-        """Go on from the last whole epoch, if the folder's weights give here what they gave when they were saved."""
-        best = on_first_rank(lambda: BestWeights.read(self.folder))
-        state = on_first_rank(lambda: checkpoints.read_resume_state(self.folder))
-        if best is None:
-            on_first_rank(self._write_start)
+            self._check(found)
+            self._resume(found.description)
         else:
-            self._check_weights(best, validation)
-        if best and state:
-            self.history = state["history"]
-        elif len(self.history) < epochs:
-            if len(self.history) > 1:
-                raise EstimatorError(
-                    f"{self.folder} cannot be trained further without its {checkpoints.RESUME_STATE}. "
-                    "Fine-tune it into another folder: train(data, load_checkpoint(folder), other)."
-                )
-            self.history = []
-        if not self.loop.descent.replay(self.history, updates):
-            raise _another_run(self.folder, "another schedule of learning rates")
-        if best and state:
-            load_weights(self.loop.network, state["model"])
-            self.loop.descent.load_state(state)
+            on_first_rank(lambda: self._description.write(folder))
+            on_first_rank(lambda: checkpoints.write_samples(folder, self.lineage))
 
-    def _write_start(self) -> None:
-        checkpoints.write_description(self.folder, self.description)
-        checkpoints.write_samples(self.folder, self.lineage)
-
-    def _check_weights(self, best: BestWeights, validation: Loader) -> None:
-        loop = self.loop
+    def _check(self, found: Checkpoint) -> None:
+        if found.description.format_version == 1:
+            raise self._cannot_go_on("was trained by chanest_xr 0.1.0")
+        if differences := _differences(found.description, self._description):
+            raise self._another_run(" and ".join(differences))
+        loop = self._loop
         try:
-            network = with_weights(loop.network, best.weights, loop.grid)
+            network = with_weights(loop.network, found.weights, loop.grid)
         except EstimatorError:
-            raise _another_run(self.folder, "another model") from None
-        if best.response and not same_response(best.response, response(network, loop.inputs, loop.grid, loop.device)):
-            raise _another_run(self.folder, "a model that computes something else")
-        noted = best.validation_loss
-        if noted is None:
-            noted = min((epoch["validation_loss"] for epoch in self.history), default=None)
-        if noted is None:
-            return
-        measured = loop.validate(network, validation)
-        if not math.isclose(measured, noted, rel_tol=_LOSS_TOLERANCE[loop.descent.precision], abs_tol=1e-12):
-            losses = f"its weights now have a validation loss of {measured:.4g}, not {noted:.4g}"
-            raise _another_run(self.folder, f"other data, another model or another loss ({losses})")
+            raise self._another_run("another model") from None
+        if found.response and not nearly_equal(found.response, self._response(network)):
+            raise self._another_run("a model that computes something else")
+
+    def _resume(self, found: Description) -> None:
+        state = on_first_rank(lambda: checkpoints.read_tree(self._folder, RESUME_STATE))
+        # With no state after one epoch, a kill came before it was written, and that epoch is run again.
+        self.history = state["history"] if state else found.history if len(found.history) > 1 else []
+        self._lacks_state = bool(self.history) and not state
+        if not self._loop.optimizer.replay(self.history, len(self._loop.training)):
+            raise self._another_run("another schedule of learning rates")
+        if state:
+            load_weights(self._loop.network, state["model"])
+            self._loop.optimizer.load_state(state)
+
+    def epochs_to_run(self, epochs: int) -> range:
+        if self._lacks_state and epochs > len(self.history):
+            raise self._cannot_go_on(f"has lost its {RESUME_STATE}")
+        return range(len(self.history), epochs)
 
     def save_epoch(self, losses: dict[str, float], budget: str) -> None:
         if not all(map(math.isfinite, losses.values())):
@@ -161,22 +153,29 @@ class Run:
 
     def _write_epoch(self, budget: str) -> None:
         """The state for resuming goes last: after a kill in between, the epoch is run again to the same files."""
-        loop = self.loop
-        weights = weights_of(loop.network)
+        network = self._loop.network
+        weights = weights_of(network)
         losses = [epoch["validation_loss"] for epoch in self.history]
         best_epoch = 1 + losses.index(min(losses))
         if best_epoch == len(losses):
-            BestWeights(weights, losses[-1], response(loop.network, loop.inputs, loop.grid, loop.device)).write(
-                self.folder
-            )
+            notes = {"validation_loss": losses[-1], "response": self._response(network)}
+            checkpoints.write_tensors(self._folder, BEST_WEIGHTS, weights, notes)
         progress = {"library_version": __version__, "budget": budget, "best_epoch": best_epoch, "history": self.history}
-        checkpoints.write_description(self.folder, self.description | progress)
-        state = {"model": weights, "history": self.history, **loop.descent.state()}
-        write_tree(self.folder, checkpoints.RESUME_STATE, state)
+        self._description.model_copy(update=progress).write(self._folder)
+        state = {"model": weights, "history": self.history, **self._loop.optimizer.state()}
+        checkpoints.write_tree(self._folder, RESUME_STATE, state)
 
+    def _response(self, network: nn.Module) -> list[float]:
+        return response(network, self._loop.signature, self._loop.grid, self._loop.device)
 
-def _another_run(folder: Location, difference: str) -> EstimatorError:
-    return EstimatorError(
-        f"{folder} holds a run with {difference}: see its {checkpoints.DESCRIPTION}. "
-        "Repeat that run's arguments to resume it, or choose another folder."
-    )
+    def _another_run(self, difference: str) -> EstimatorError:
+        return EstimatorError(
+            f"{self._folder} holds a run with {difference}: see its {DESCRIPTION}. "
+            "Repeat that run's arguments to resume it, or choose another folder."
+        )
+
+    def _cannot_go_on(self, reason: str) -> EstimatorError:
+        return EstimatorError(
+            f"{self._folder} {reason}, so it cannot be trained further. "
+            "Fine-tune it into another folder: train(data, load_checkpoint(folder), other)."
+        )

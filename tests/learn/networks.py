@@ -5,6 +5,7 @@ import json
 import torch
 
 import chanest_xr as cx
+from chanest_xr.dataset.overlap import count_seen, sample_keys
 from tests.support import small
 
 
@@ -24,6 +25,11 @@ def two_layers(middle=None):
 def tiny(**overrides):
     """40 samples of one resource block: 32 to train on, 4 to validate and 4 to test."""
     return cx.simulate(small(**{"samples": 40, "carrier__resource_blocks": 1} | overrides))
+
+
+def seen(estimator, *datasets):
+    """How many of the datasets' samples the overlap guard refuses."""
+    return sum(count_seen(estimator.training_seeds, sample_keys(ds)) for ds in datasets)
 
 
 def history(folder, key="train_loss"):

@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 
 import chanest_xr as cx
+from chanest_xr.dataset.provenance import training_text
 from chanest_xr.errors import DataError, EstimatorError
 from tests.support import ROOT, files_of
 
 torch = pytest.importorskip("torch")
 from chanest_xr import learn  # noqa: E402
-from chanest_xr.learn.restoring import folder_name  # noqa: E402
+from chanest_xr.learn.estimators import folder_name  # noqa: E402
 from chanest_xr.store.location import Location  # noqa: E402
-from tests.learn.networks import Gain, history, tiny, two_layers  # noqa: E402
+from tests.learn.networks import Gain, history, seen, tiny, two_layers  # noqa: E402
 
 nn = torch.nn
 
@@ -64,7 +65,7 @@ def swapped_splits(ds):
     ({"middle": Shifted(activation=nn.functional.relu6)}, "another model"),
     ({"middle": Shifted(dropout=0.2)}, "another model"),
     ({"middle": Shifted(by=2)}, "computes something else"),
-    ({"loss": scaled_loss(2)}, "another loss"),
+    ({"loss": scaled_loss(2)}, r"other settings \(loss"),
     ({"scheduler": decaying(0.8)}, "another schedule"),
     ({"learning_rate": 0.1}, r"other settings \(optimizer\)"),
     ({"optimizer": partial(torch.optim.Adam, weight_decay=0.1)}, r"other settings \(optimizer\)"),
@@ -92,7 +93,8 @@ def test_weights_do_not_load_into_a_model_that_computes_something_else(used):
 def test_checkpoints_are_guarded(tmp_path):
     ds, folder = tiny(), tmp_path / "run"
     learn.train(ds, "reesnet", folder, epochs=1)
-    assert cx.benchmark(ds, folder).records()[0]["train"]["samples"] == 36
+    caption = cx.benchmark(ds, [folder, "lmmse"]).caption
+    assert caption.count("fitted on 32 training samples") == 2 and caption.count("validated on 4 more") == 1
     with pytest.raises(DataError, match="overlap"):
         cx.benchmark(ds, folder, test=ds.chanest.sel(split="validation"))
     with pytest.raises(EstimatorError, match="not a checkpoint"):
@@ -153,7 +155,7 @@ def test_fine_tuning_remembers_earlier_samples(tmp_path, start):
     first, second, module = tiny(), tiny(seed=1), two_layers()
     learn.train(first, module, tmp_path / "first", epochs=1)
     tuned = learn.train(second, start(module, tmp_path / "first"), tmp_path / "second", epochs=1)
-    assert len(tuned.training_seeds) == 72 and tuned.trained_on["earlier"][0]["fingerprint"] == first.fingerprint
+    assert seen(tuned, first, second) == 72 and tuned.trained_on["earlier"][0]["fingerprint"] == first.fingerprint
     with pytest.raises(DataError, match="overlap"):
         cx.benchmark(first, tuned, test=first.chanest.sel(split="train"))
     with pytest.raises(EstimatorError, match=r"other starting weights|another model"):
@@ -162,7 +164,7 @@ def test_fine_tuning_remembers_earlier_samples(tmp_path, start):
 
 def test_runs_from_the_same_seed_are_not_taken_for_fine_tuning(tmp_path):
     trained = [learn.train(tiny(seed=seed), two_layers, tmp_path / str(seed), epochs=1) for seed in (0, 1)]
-    assert [len(estimator.training_seeds) for estimator in trained] == [36, 36]
+    assert [seen(estimator, tiny(seed=0), tiny(seed=1)) for estimator in trained] == [36, 36]
 
 
 def test_as_estimator_needs_to_know_the_training_samples():
@@ -179,7 +181,7 @@ def test_as_estimator_needs_to_know_the_training_samples():
     batches = learn.loader(ds, split="train", normalize=True)
     rebuilt = torch.utils.data.DataLoader(batches.dataset, batch_size=None)
     known = learn.as_estimator(nn.Conv2d(2, 2, 3, padding=1), trained_on=rebuilt)
-    assert len(known.training_seeds) == 32 and known.flops == 2 * (2 * 2 * 9) * 12 * 14
+    assert seen(known, ds) == 32 and known.flops == 2 * (2 * 2 * 9) * 12 * 14
     doubled = ds.assign(h_input=2 * ds.h_input)
     np.testing.assert_allclose(cx.estimate(doubled, known), 2 * cx.estimate(ds, known), atol=1e-5)
     with pytest.raises(DataError, match="overlap"):
@@ -205,15 +207,14 @@ def test_a_checkpoint_is_named_after_its_folder_on_any_platform(url):
     assert folder_name(Location(url)) == "helena"
 
 
-def test_a_run_of_format_1_resumes(tmp_path):
+def test_a_run_of_format_1_is_fine_tuned_and_not_resumed(tmp_path):
     shutil.unpack_archive(ROOT / "tests/formats/checkpoints.zip", tmp_path)
-    old = tmp_path / "format_1"
-    with pytest.raises(EstimatorError, match="another loss"):
-        learn.train(tiny(), two_layers(nn.Tanh()), old, epochs=2, batch_size=32)
-    learn.train(tiny(), two_layers, old, epochs=3, batch_size=32)
-    unbroken = json.loads((tmp_path / "format_1_unbroken.json").read_text())["history"]
-    np.testing.assert_allclose(history(old), [epoch["train_loss"] for epoch in unbroken], rtol=1e-5)
-    assert json.loads((old / "checkpoint.json").read_text())["format_version"] == 2
+    old, before = tmp_path / "format_1", files_of(tmp_path / "format_1")
+    with pytest.raises(EstimatorError, match=r"0\.1\.0.*Fine-tune it"):
+        learn.train(tiny(), two_layers, old, epochs=3, batch_size=32)
+    assert files_of(old).items() >= before.items()
+    tuned = learn.train(tiny(), learn.load_checkpoint(old, two_layers), tmp_path / "tuned", epochs=1)
+    assert tuned.training_budget == "epochs: 1, then 2 updates of 16"
 
 
 def test_a_run_of_format_2_loads_and_resumes(tmp_path):
@@ -222,7 +223,7 @@ def test_a_run_of_format_2_loads_and_resumes(tmp_path):
     loaded = learn.load_checkpoint(folder, two_layers())
     errors = (cx.estimate(ds, loaded) - ds.h_true).chanest.sel(split="validation")
     assert float((errors**2).mean()) == pytest.approx(min(history(folder, "validation_loss")), rel=1e-5)
-    assert len(loaded.training_seeds) == 72
+    assert seen(loaded, tiny(), ds) == 72 and "36 training and validation" in training_text(loaded.trained_on)
 
     earlier = learn.load_checkpoint(tmp_path / "format_1", two_layers())
     learn.train(ds, earlier, folder, epochs=3, learning_rate=0.01, scheduler=decaying(0.5))

@@ -11,6 +11,7 @@ from chanest_xr.learn.models import MODELS, links  # noqa: E402
 from chanest_xr.learn.models.delay_domain import TERMS, DelayDomain  # noqa: E402
 from tests.learn.networks import history  # noqa: E402
 
+ESTIMATORS = [name for name in MODELS if name != "deep_rx"]
 PATTERNS = [
     {},
     {"dmrs": {"type": 1, "additional_positions": 0}},
@@ -42,7 +43,7 @@ def with_fixed_weights(model):
     return model
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_weight_reaches_the_output(name):
     model, arguments = network_and_arguments(name, antennas={"rx": 2})
     with_fixed_weights(model)(*arguments).square().mean().backward()
@@ -75,7 +76,7 @@ def test_adafortitran_s_layers_are_torch_s_transformer_layers():
     torch.testing.assert_close(ours(tokens), theirs(tokens), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_flops_grow_with_the_links(name):
     one, two = (
         learn.as_estimator(MODELS[name](grid_of(ds)), trained_on=ds).flops
@@ -92,7 +93,7 @@ def test_the_shipped_weights():
     assert "chanest train" in cx.benchmark(small(samples=20), ["ls", "delay_net"]).errors["delay_net"]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ESTIMATORS)
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_every_model_serves_every_pattern_and_treats_its_links_alike(name, pattern):
     model, (given, *told) = network_and_arguments(name, antennas={"tx": 3, "rx": 2}, **pattern)

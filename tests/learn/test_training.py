@@ -11,7 +11,7 @@ from tests.support import CHANEST, as_complex, chanest, small, start, wait_until
 
 torch = pytest.importorskip("torch")
 from chanest_xr import learn  # noqa: E402
-from tests.learn.networks import Gain, history, tiny, two_layers  # noqa: E402
+from tests.learn.networks import Gain, history, seen, tiny, two_layers  # noqa: E402
 
 schedules = torch.optim.lr_scheduler
 plateau = partial(schedules.ReduceLROnPlateau, patience=0, threshold=0.5)
@@ -84,7 +84,7 @@ def test_clipping_limits_each_step(tmp_path):
 
 
 def test_training_leaves_the_caller_s_random_numbers_alone(tmp_path):
-    before = torch.get_rng_state()
+    before = torch.manual_seed(5).get_state()
     learn.train(tiny(), lambda: two_layers(torch.nn.Dropout()), tmp_path, epochs=1)
     assert torch.equal(torch.get_rng_state(), before)
 
@@ -156,7 +156,7 @@ def test_fresh_training_sees_new_samples_each_epoch(tmp_path):
     ds = tiny()
     trained = learn.train(ds, Gain, tmp_path, epochs=2, fresh=True, loss=loss)
     assert len(set(labels) - set(ds.h_true.values[0, 0, 0].tolist())) == 64
-    assert set(trained.training_seeds) == set(ds.chanest.sel(split="validation").seed.values)
+    assert seen(trained, ds) == seen(trained, ds.chanest.sel(split="validation")) == 4
     assert trained.trained_on.startswith("fresh samples of small") and trained.training_budget == "4 updates of 16"
     with pytest.raises(DataError, match="cannot keep to a selection"):
         learn.train(ds.isel(sample=slice(30)), Gain, tmp_path / "part", fresh=True)

@@ -3,10 +3,9 @@
 from torch import nn
 
 from chanest_xr.learn.models.adafortitran import AdaFortiTran
+from chanest_xr.learn.models.cnns import Helena, PaperCnn, ReEsNet
+from chanest_xr.learn.models.deep_rx import DeepRx
 from chanest_xr.learn.models.delay_net import DelayNet
-from chanest_xr.learn.models.helena import Helena
-from chanest_xr.learn.models.paper_cnn import PaperCnn
-from chanest_xr.learn.models.reesnet import ReEsNet
 
 MODELS: dict[str, type[nn.Module]] = {
     "paper_cnn": PaperCnn,
@@ -14,4 +13,5 @@ MODELS: dict[str, type[nn.Module]] = {
     "helena": Helena,
     "adafortitran": AdaFortiTran,
     "delay_net": DelayNet,
+    "deep_rx": DeepRx,
 }

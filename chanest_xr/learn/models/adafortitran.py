@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
+from chanest_xr.errors import NotApplicable
 from chanest_xr.estimators.protocol import Grid
-from chanest_xr.learn.models.links import PilotLayout, in_parts, pilot_period
+from chanest_xr.learn.models.links import PilotLayout, in_passes, pilot_period
 
 WINDOW = 120
 _PATCH_SYMBOLS = 2
@@ -22,6 +23,7 @@ _DROPOUT = 0.1
 _UNITS = (10.0, 1000.0, 1000.0)
 # How many times the memory of `paper_cnn` an element of one part needs.
 _MEMORY = 8
+_MOST_UPSAMPLING_WEIGHTS = 200_000_000
 
 
 def _convolutions() -> nn.Sequential:
@@ -65,13 +67,16 @@ class AdaFortiTran(nn.Module):
         self.layout = PilotLayout(grid)
         self.window = (grid.symbols, _window_width(grid))
         self.narrowest_crop = self.window[1]
-        whole = self.window[1] == grid.subcarriers
-        self.pilots = grid.pilots.subcarriers.shape[1] if whole else self.layout.pilots_below(self.window[1])
+        pilots = self.layout.between(self.layout.columns[None], 0, self.window[1]).shape[-1]
         elements = self.window[0] * self.window[1]
+        if self.window[0] % _PATCH_SYMBOLS or self.window[1] % _PATCH_SUBCARRIERS:
+            raise NotApplicable(f"it cuts the grid into patches of {_PATCH_SUBCARRIERS} subcarriers by 2 symbols.")
+        if pilots * elements > _MOST_UPSAMPLING_WEIGHTS:
+            raise NotApplicable(f"its first layer would join each of {pilots:,} pilots to {elements:,} elements.")
         patch = _PATCH_SYMBOLS * _PATCH_SUBCARRIERS
         tokens = elements // patch
 
-        self.upsample = nn.Linear(len(grid.pilots.symbols) * self.pilots, elements)
+        self.upsample = nn.Linear(pilots, elements)
         self.enhance = _convolutions()
         self.adapters = nn.ModuleList(
             nn.Sequential(nn.Linear(1, 7), nn.ReLU(), nn.Linear(7, 42), nn.ReLU(), nn.Linear(42, 2 * tokens))
@@ -89,12 +94,12 @@ class AdaFortiTran(nn.Module):
         values = self.layout.least_squares(h_pilot)
         # The last window ends with the grid, so it may overlap the one before.
         starts = [*range(0, subcarriers - width, width), subcarriers - width]
-        windows = torch.stack([values.narrow(-1, self.layout.pilots_below(at), self.pilots) for at in starts], dim=2)
+        windows = torch.stack([self.layout.between(values, at, at + width) for at in starts], dim=2)
 
         scaled = [condition / unit for condition, unit in zip((snr, delay_spread, doppler), _UNITS, strict=True)]
-        conditions = torch.stack(scaled, dim=1).repeat_interleave(windows.shape[1:3].numel(), dim=0)
+        conditions = torch.stack(scaled, dim=1).repeat_interleave(windows.shape[1] * len(starts), dim=0)
         cost = _MEMORY * self.upsample.out_features
-        estimates = in_parts(self._estimate, windows.flatten(0, 2).flatten(1), conditions, elements=cost)
+        estimates = in_passes(self._estimate, windows.flatten(0, 2), conditions, elements=cost)
         *first, last = estimates.view(*windows.shape[:3], *self.window).unbind(dim=2)
         return torch.cat([*first, last[..., len(first) * width - subcarriers :]], dim=-1)
 

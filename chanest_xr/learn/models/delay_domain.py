@@ -46,7 +46,7 @@ class DelayDomain(nn.Module):
         used = pilots.used
         delays = _FIRST_DELAY + np.arange(self.bins) / self.bins
         ramp = np.exp(-2j * np.pi * _FIRST_DELAY * np.arange(grid.subcarriers))
-        sent = _sent_in_windows(grid)[..., used]
+        sent = _sent_in_windows(grid)[..., used] / pilots.amplitude
         spread = _spread(used) * grid.interference
         basis, at_windows = _time_terms(grid)
         tables = {
@@ -66,9 +66,9 @@ class DelayDomain(nn.Module):
     def received(self, pilots: Tensor) -> Tensor:
         """Return complex pilots, (sample, tx, rx, symbol, pilot), as what arrived: (sample, rx, symbol, used)."""
         sent = torch.view_as_complex(self.sent)
-        places = self.places[:, None, None].expand_as(pilots)
-        by_port = pilots.new_zeros(*pilots.shape[:-1], len(self.used)).scatter(-1, places, pilots)
-        return (by_port * sent[:, None]).sum(dim=1) / (sent != 0).sum(dim=0).clamp(min=1)
+        by_port = _scattered(pilots, self.places[:, None, None], len(self.used))
+        senders = self.sent.square().sum(dim=(0, -1)).round().clamp(min=1)
+        return (by_port * sent[:, None]).sum(dim=1) / senders
 
     def predicted(self, gains: Tensor) -> Tensor:
         """Return what would arrive through `gains`, shaped like `received`."""
@@ -87,7 +87,7 @@ class DelayDomain(nn.Module):
         """Return what a residual says of each bin's values, then of its slopes, in place of the terms of `gains`."""
         matched = torch.stack([residual, _LEAK_GAIN * self._leak(residual)], dim=2)[:, None]
         at_pilots = matched * torch.view_as_complex(self.transfer[0]).conj()[:, None, None] / self.pilots
-        spectra = at_pilots.new_zeros(*at_pilots.shape[:-1], self.bins).index_copy(-1, self.used, at_pilots)
+        spectra = _scattered(at_pilots, self.used, self.bins)
         in_bins = torch.fft.ifft(spectra.flatten(3, 4), norm="forward")
         return torch.view_as_real(in_bins).movedim(-1, 3)
 
@@ -103,10 +103,17 @@ class DelayDomain(nn.Module):
         return torch.complex(imaginary, -real)
 
 
+def _scattered(values: Tensor, places: Tensor, size: int) -> Tensor:
+    """Return complex values at some places of a last axis of zeros. Apple's GPUs scatter only real numbers."""
+    pairs = torch.view_as_real(values)
+    zeros = pairs.new_zeros(*values.shape[:-1], size, 2)
+    return torch.view_as_complex(zeros.scatter(-2, places[..., None].expand_as(pairs), pairs))
+
+
 def _as_tensor(table: np.ndarray) -> Tensor:
     if table.dtype.kind == "c":
         table = np.stack([table.real, table.imag], axis=-1)
-    return torch.tensor(table, dtype=torch.float32 if table.dtype.kind == "f" else torch.int64)
+    return torch.tensor(table, dtype=torch.float32 if table.dtype.kind == "f" else torch.int64).contiguous()
 
 
 def _time_terms(grid: Grid) -> tuple[FloatArray, FloatArray]:

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from chanest_xr.errors import NotApplicable
 from chanest_xr.estimators.protocol import Grid
 from chanest_xr.learn.models.delay_domain import OVERSAMPLING, TERMS, DelayDomain
+from chanest_xr.learn.models.links import is_one_smooth_slot
 from chanest_xr.learn.models.profile_prior import ProfilePrior
 
 _FILTERS = 12
@@ -25,7 +27,7 @@ _STAGE_OF_PRIOR = 1
 class _Beliefs:
     """What the stages hand on."""
 
-    samples: int
+    sample_links: int
     tokens: Tensor
     """(link, token, width). A token holds neighbouring bins with all their aliases, which compete for its evidence."""
     summary: Tensor
@@ -42,6 +44,12 @@ class DelayNet(nn.Module):
 
     def __init__(self, grid: Grid, stages: int = 4, width: int = 64, tables: bool = True) -> None:
         super().__init__()
+        if not is_one_smooth_slot(grid):
+            grid.require_frame()
+            raise NotApplicable(
+                "it needs DM-RS or a comb, and no precoding in bundles. It is trained on one slot, and then serves "
+                "frames slot by slot."
+            )
         self.tables = tables
         self.narrowest_crop = grid.subcarriers
         self.pilot_shape = (grid.tx, grid.rx, 2, len(grid.pilots.symbols), -1)
@@ -52,16 +60,21 @@ class DelayNet(nn.Module):
         inputs = 2 * len(grid.pilots.symbols) + TERMS
         self.stages = nn.ModuleList(_Stage(inputs, domain.aliases, width) for _ in range(stages))
 
+    def for_grid(self, grid: Grid) -> "DelayNet":
+        """Return an untrained twin. Its tables hold the pilots' values, so each cell and slot needs its own."""
+        return DelayNet(grid, len(self.stages), len(self.first_summary), self.tables)
+
     def forward(self, h_pilot: Tensor) -> Tensor:
-        samples = len(h_pilot)
-        links = samples * h_pilot.shape[1] // 2
+        samples = h_pilot.shape[0]
+        sample_links = h_pilot.shape[1] // 2
+        links = samples * sample_links
         bins = self.domain.bins
         scale = h_pilot.square().mean(dim=(1, 2), keepdim=True).add(_TINY**2).sqrt()
         parts = (h_pilot / scale).reshape(samples, *self.pilot_shape)
         received = self.domain.received(torch.complex(*parts.unbind(dim=3)))
         gains = parts.new_zeros(*parts.shape[:4], TERMS, bins)
         tokens = self.first_tokens.expand(links, -1, -1)
-        beliefs = _Beliefs(samples, tokens, self.first_summary.expand(links, -1), parts.new_zeros(links, 1, bins))
+        beliefs = _Beliefs(sample_links, tokens, self.first_summary.expand(links, -1), parts.new_zeros(links, 1, bins))
 
         for number, stage in enumerate(self.stages):
             with _in_full_precision(gains):
@@ -69,7 +82,7 @@ class DelayNet(nn.Module):
                 evidence = torch.cat([self.domain.back_projected(residual), gains], dim=-2).view(links, -1, bins)
             # What is left unexplained sets the level against which a bin's evidence is weighed.
             unexplained = torch.view_as_real(residual).square().mean(dim=(1, 2, 3, 4)).add(_TINY)
-            level = (unexplained / self.domain.pilots).sqrt().repeat_interleave(links // samples)[:, None, None]
+            level = (unexplained / self.domain.pilots).sqrt().repeat_interleave(sample_links)[:, None, None]
             prior = self.prior if self.tables and number == _STAGE_OF_PRIOR else None
             gains = gains + stage(evidence, level, beliefs, prior).view_as(gains)
         with _in_full_precision(gains):
@@ -78,6 +91,12 @@ class DelayNet(nn.Module):
 
 def _in_full_precision(tensor: Tensor) -> torch.autocast:
     return torch.autocast(tensor.device.type, enabled=False)
+
+
+def _full_product(left: Tensor, right: Tensor) -> Tensor:
+    """At a high SNR the evidence stands so far above its level that it, or its square, would overflow float16."""
+    with _in_full_precision(left):
+        return left.float() @ right.float()
 
 
 class _Stage(nn.Module):
@@ -103,22 +122,22 @@ class _Stage(nn.Module):
 
     def forward(self, evidence: Tensor, level: Tensor, beliefs: _Beliefs, prior: ProfilePrior | None) -> Tensor:
         """Return a step for the gains, and bring the beliefs up to date."""
-        filtered = ((self.analyse(beliefs.summary) / level) @ evidence).unflatten(1, (2, _FILTERS))
+        filtered = _full_product(self.analyse(beliefs.summary) / level, evidence).unflatten(1, (2, _FILTERS))
         real, imaginary = filtered.unbind(dim=1)
         strengths = torch.log(1 + real * real + imaginary * imaginary)
         if prior:
-            beliefs.prior = prior(strengths, beliefs.summary, beliefs.samples)
+            beliefs.prior = prior(strengths, beliefs.summary, beliefs.sample_links)
         features = torch.cat([strengths, beliefs.prior.to(strengths.dtype)], dim=1)
 
         context = self.from_level(level.log() + 3) + self.from_summary(beliefs.summary)[:, None]
         tokens = beliefs.tokens + self.to_tokens(self._as_tokens(features) - 1) + context
-        beliefs.tokens = self.block(self._shared(tokens, beliefs.samples))
+        beliefs.tokens = self.block(self._shared(tokens, beliefs.sample_links))
         normed = self.norm(beliefs.tokens)
 
         weighted = (filtered * self._weights(features, normed)[:, None]).flatten(1, 2)
         known = torch.cat([beliefs.summary, normed.mean(dim=1), _correlations(weighted)], dim=-1)
         beliefs.summary = beliefs.summary + self.summarise(known)
-        return (self.synthesise(beliefs.summary) * level) @ weighted
+        return _full_product(self.synthesise(beliefs.summary) * level, weighted)
 
     def _weights(self, features: Tensor, tokens: Tensor) -> Tensor:
         """Return how much of each filter's output to keep in each bin, by its own features and its token."""
@@ -131,17 +150,17 @@ class _Stage(nn.Module):
         links, _, bins = features.shape
         return features.view(links, -1, bins // self.in_token, OVERSAMPLING).transpose(1, 2).flatten(2)
 
-    def _shared(self, tokens: Tensor, samples: int) -> Tensor:
+    def _shared(self, tokens: Tensor, sample_links: int) -> Tensor:
         """The links of a sample have the same delays, so each hears what the others have found."""
-        if samples == len(tokens):
+        if sample_links == 1:
             return tokens
-        by_sample = tokens.unflatten(0, (samples, -1))
+        by_sample = tokens.unflatten(0, (-1, sample_links))
         return tokens + self.across_links(by_sample.mean(dim=1, keepdim=True) - by_sample).flatten(0, 1)
 
 
 def _correlations(values: Tensor) -> Tensor:
     """Return the filters' powers and complex correlations, over all bins. They show the Doppler."""
-    products = (values @ values.mT).float().unflatten(1, (2, -1)).unflatten(3, (2, -1))
+    products = _full_product(values, values.mT).unflatten(1, (2, -1)).unflatten(3, (2, -1))
     real = products[:, 0, :, 0] + products[:, 1, :, 1]
     imaginary = products[:, 1, :, 0] - products[:, 0, :, 1]
     inverse_norms = real.diagonal(dim1=1, dim2=2).add(1).rsqrt()

@@ -88,17 +88,15 @@ class ProfilePrior(nn.Module):
         self.template_odds = nn.Parameter(torch.zeros(_TEMPLATES, 1))
         self.spread_odds = nn.Parameter(torch.zeros(self.shifts // _SHIFTS_ALIKE))
 
-    def forward(self, strengths: Tensor, summary: Tensor, samples: int) -> Tensor:
-        """Return (link, 1, bin) from strengths (link, filter, bin). A sample's links pool their evidence."""
-        links = len(strengths) // samples
+    def forward(self, strengths: Tensor, summary: Tensor, links: int) -> Tensor:
+        """Return (link, 1, bin) from strengths (link, filter, bin). A sample's `links` pool their evidence."""
         evidence = (self.weigh(summary)[:, None] @ strengths)[:, 0].float()
         evidence = evidence - evidence.mean(dim=1, keepdim=True) + self.level(summary)
-        evidence = evidence.unflatten(0, (samples, links)).sum(dim=1) / links**0.5
+        evidence = evidence.unflatten(0, (-1, links)).sum(dim=1) / links**0.5
 
-        near = (self.origin + torch.arange(-_MOST_OFFSET, _MOST_OFFSET + 1, device=strengths.device)) % strengths.shape[
-            2
-        ]
-        around_origin = strengths[..., near].unflatten(0, (samples, links)).mean(dim=1).flatten(1)
+        bins = strengths.shape[2]
+        near = (self.origin + torch.arange(-_MOST_OFFSET, _MOST_OFFSET + 1, device=strengths.device)) % bins
+        around_origin = strengths[..., near].unflatten(0, (-1, links)).mean(dim=1).flatten(1)
         offsets = self.find_offset(around_origin - around_origin.mean(dim=1, keepdim=True)).float().softmax(dim=1)
 
         powers = self._expected(_shifted(evidence, offsets) @ self.from_bins) @ self.to_bins

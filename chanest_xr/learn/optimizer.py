@@ -47,7 +47,9 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, bool | int | float | str | None) else type(value).__name__
 
 
-class Descent:
+class ScheduledOptimizer:
+    """Takes the steps of a training run, and can be put back to the end of any epoch."""
+
     def __init__(
         self,
         network: nn.Module,
@@ -68,7 +70,7 @@ class Descent:
         self._parameters = list(network.parameters())
         self._device = device
         self._clip_norm = clip_norm
-        self.precision = precision
+        self._precision = precision
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "float16")
         self._optimizer = _optimizer(optimizer, network, learning_rate)
         self._scheduler = self._scheduled(scheduler)
@@ -108,8 +110,8 @@ class Descent:
         return float(self._optimizer.param_groups[0]["lr"])
 
     def autocast(self) -> AbstractContextManager[Any]:
-        mixed = self.precision != "float32"
-        return torch.autocast(self._device.type, getattr(torch, self.precision) if mixed else None, enabled=mixed)
+        mixed = self._precision != "float32"
+        return torch.autocast(self._device.type, getattr(torch, self._precision) if mixed else None, enabled=mixed)
 
     def start_update(self) -> None:
         for parameter in self._parameters:
@@ -145,7 +147,7 @@ class Descent:
                 for _ in range(updates if self._per_update else 0):
                     self._scheduler.step()
                 self.finish_epoch(epoch["validation_loss"])
-                same &= math.isclose(self.learning_rate, epoch.get("learning_rate", self.learning_rate), rel_tol=1e-6)
+                same &= math.isclose(self.learning_rate, epoch["learning_rate"], rel_tol=1e-6)
         return same
 
     def state(self) -> dict[str, Any]:
@@ -159,9 +161,9 @@ class Descent:
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         groups = self._optimizer.state_dict()["param_groups"]
-        for group, numbers in zip(groups, state.get("groups", ()), strict=False):
+        for group, numbers in zip(groups, state["groups"], strict=True):
             group.update(numbers)
         moments = {int(index): values for index, values in state["optimizer"].items()}
         self._optimizer.load_state_dict({"state": moments, "param_groups": groups})
-        if state.get("scaler"):
+        if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])

@@ -12,6 +12,8 @@ from torch import Tensor, distributed, nn
 from chanest_xr.errors import ChanestError
 
 T = TypeVar("T")
+_MOST_LOCAL_RANKS = 64
+_MOST_WORKERS = 256
 
 
 class Ranks(NamedTuple):
@@ -34,14 +36,16 @@ def under_accelerate() -> bool:
     return bool(state and state.is_initialized())
 
 
-def is_first_rank() -> bool:
-    """This also answers before the ranks have joined."""
-    return os.environ.get("RANK", "0") == "0"
+def launched_ranks() -> Ranks:
+    """Return the ranks that `torchrun` started. This also answers before they have joined."""
+    if "RANK" not in os.environ:
+        return Ranks()
+    return Ranks(int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", 1)))
 
 
 def join_ranks(device: torch.device) -> Ranks:
     """Join the other processes that `torchrun` started, if there are any."""
-    if not joined_ranks() and "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    if not joined_ranks() and launched_ranks().total > 1:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
@@ -78,6 +82,42 @@ def summed_over_ranks(values: Tensor) -> Tensor:
 
 def share_buffers(network: nn.Module) -> None:
     """Give every rank the first one's running statistics, which are those that a checkpoint keeps."""
-    if joined_ranks():
-        for buffer in network.buffers():
-            distributed.broadcast(buffer, src=0)
+    kept = set(map(id, network.state_dict(keep_vars=True).values()))
+    for buffer in network.buffers() if joined_ranks() else ():
+        if id(buffer) in kept:
+            # NCCL sends only contiguous tensors.
+            contiguous = buffer.contiguous()
+            distributed.broadcast(contiguous, src=0)
+            buffer.copy_(contiguous)
+
+
+class EpochCounter:
+    """Counts the passes over a dataset, although a `DataLoader`'s workers make them on copies of it.
+
+    Each rank and worker has a count in shared memory, so that none waits for another. The workers of a pass raise all
+    of their rank's counts between them, so the next pass may have any number of workers.
+    """
+
+    def __init__(self) -> None:
+        self._counts = torch.zeros(_MOST_LOCAL_RANKS, _MOST_WORKERS, dtype=torch.int64).share_memory_()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._counts = state["_counts"].share_memory_()
+
+    def _row(self, ranks: Ranks | None) -> Tensor:
+        return self._counts[ranks.own % _MOST_LOCAL_RANKS if ranks else 0]
+
+    def peek(self, ranks: Ranks | None) -> int:
+        """Return the next pass's epoch."""
+        return int(self._row(ranks)[0])
+
+    def take(self, ranks: Ranks | None, worker: int = 0, workers: int = 1) -> int:
+        """Return the epoch of the pass that this worker starts."""
+        counts = self._row(ranks)[worker::workers]
+        epoch = int(counts[0])
+        counts += 1
+        return epoch
+
+    def set(self, ranks: Ranks | None, epoch: int) -> None:
+        """Before the ranks have joined, that holds for all of them."""
+        (self._row(ranks) if ranks else self._counts).fill_(epoch)

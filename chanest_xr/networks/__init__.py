@@ -1,0 +1,1 @@
+"""Neural networks as estimators, whatever runs them. Nothing here imports torch."""
