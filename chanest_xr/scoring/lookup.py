@@ -14,6 +14,7 @@ from chanest_xr.estimators.genie import GenieLmmse
 from chanest_xr.estimators.least_squares import LeastSquares
 from chanest_xr.estimators.lmmse import Lmmse
 from chanest_xr.estimators.pathfinder import Pathfinder
+from chanest_xr.networks.onnx import from_onnx
 from chanest_xr.plugins import import_named
 
 
@@ -40,10 +41,12 @@ DEFAULTS = tuple(_BUILT_IN_PREFIX + name for name in ("ls", "denoised_ls", "lmms
 
 
 def find_estimator(given: Any, any_grid: bool = False) -> tuple[str, Any]:
-    """Return the name and the callable of an estimator, a class of one, a name or a checkpoint's folder.
+    """Return the name and the callable of an estimator, a class of one, a name, a checkpoint or an ONNX file.
 
     With `any_grid`, a checkpoint may run on other grids than it was trained for.
     """
+    if isinstance(given, str | os.PathLike) and (path := os.fspath(given)).lower().endswith(".onnx"):
+        return Path(path).name, from_onnx(path, any_grid=any_grid)
     if isinstance(given, os.PathLike):
         return _checkpoint(os.fspath(given), any_grid)
     if isinstance(given, str):
@@ -68,7 +71,7 @@ def _by_name(name: str, any_grid: bool) -> tuple[str, Any]:
     known = [*BUILT_IN, *sorted(entry_points(group=ENTRY_POINT_GROUP).names)]
     raise EstimatorError(
         f"There is no estimator {name}. Choose from {', '.join(known)}, "
-        "or give module:name, or the folder that `chanest train` wrote."
+        "or give module:name, an ONNX file, or the folder that `chanest train` wrote."
     )
 
 

@@ -1,7 +1,6 @@
 """A folder holds one run, an estimator owns its weights, and no sample that a network saw is forgotten."""
 
 import copy
-import json
 import shutil
 import sys
 from functools import partial
