@@ -13,7 +13,8 @@ from measuring import hardware, seconds
 from sionna import phy
 
 from chanest_xr.phy.coding.transport import TransportBlock
-from chanest_xr.phy.modulation import BITS_PER_SYMBOL, soft_bits
+from chanest_xr.phy.demapping import demap
+from chanest_xr.phy.modulation import BITS_PER_SYMBOL
 
 # Modulation, data elements, code rate and slots. Long blocks need few: their thresholds hardly differ.
 CASES = [
@@ -43,12 +44,11 @@ class Link:
         random, bits = np.random.default_rng(0), BITS_PER_SYMBOL[modulation]
         self.modulation = modulation
         self.block = TransportBlock(elements, 1, bits, rate)
-        encoder = phy.nr.TBEncoder(self.block.size, self.block.coded_bits, rate, bits)
+        encoder = phy.nr.TBEncoder(self.block.size, self.block.coded_bits, rate, bits, use_scrambler=False)
         self.decoder = phy.nr.TBDecoder(encoder)
         self.demapper = phy.mapping.Demapper("app", "qam", bits)
         self.messages = torch.tensor(random.integers(2, size=(slots, self.block.size))).float()
         codewords = encoder(self.messages)
-        self.sent_bits = codewords.numpy().astype(np.uint8).reshape(slots, elements, bits)
         self.symbols = phy.mapping.Mapper("qam", bits)(codewords).numpy()
         self.noise = random.normal(size=(slots, elements, 2)) @ [1, 1j] / np.sqrt(2)
         self.seconds = {"ours": [], "sionna": []}
@@ -64,12 +64,17 @@ class Link:
         return results[0]
 
     def ours_fails(self, snr_db):
-        soft = np.array([soft_bits(*slot, self.modulation) for slot in zip(*self.receive(snr_db), strict=True)])
-        return self.timed("ours", lambda: self.block.errors(soft, self.sent_bits))
+        slots = demap(*self.receive(snr_db), self.modulation)
+        return self.timed("ours", lambda: ~np.array([self.passes(llrs.ravel()) for llrs in slots]))
+
+    def passes(self, llrs):
+        buffer = self.block.empty_buffer()
+        self.block.combine(buffer, llrs, np.zeros(llrs.size, np.uint8), redundancy_version=0)
+        return all([self.block.code.decode(row) for row in buffer])  # noqa: C419  Sionna decodes all of them too.
 
     def sionna_fails(self, snr_db):
-        soft = self.demapper(*map(torch.tensor, self.receive(snr_db)))
-        decoded, _ = self.timed("sionna", lambda: self.decoder(soft))
+        llrs = self.demapper(*map(torch.tensor, self.receive(snr_db)))
+        decoded, _ = self.timed("sionna", lambda: self.decoder(llrs))
         return (decoded != self.messages).any(dim=1).numpy()
 
 
@@ -77,7 +82,7 @@ class Link:
 def compare(modulation, elements, rate, slots):
     link = Link(modulation, elements, rate, slots)
     ours = bisect(link.ours_fails, np.full(slots, -10.0), np.full(slots, 40.0), steps=12)
-    theirs = bisect(link.sionna_fails, ours - 0.64, ours + 0.64, steps=5)
+    theirs = bisect(link.sionna_fails, ours - 1.28, ours + 1.28, steps=6)
     thresholds = [np.percentile(values, 90) for values in (ours, theirs)]
     times = [1e3 * min(link.seconds[name][-3:]) / slots for name in ("ours", "sionna")]
     block = link.block

@@ -10,6 +10,7 @@ from .dataset.terms import snr as snr
 from .dataset.terms import speed as speed
 from .dataset.terms import split as split
 from .errors import ChanestError as ChanestError
+from .estimators.detecting import detect as detect
 from .estimators.protocol import Estimator as Estimator
 from .estimators.protocol import Observation as Observation
 from .generation.run import generate as generate

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from chanest_xr.errors import DataError
 from chanest_xr.packing import unpack
-from chanest_xr.phy.coding.decoder import decode
-from chanest_xr.phy.coding.transport import TransportBlock
+from chanest_xr.phy.coding.ldpc import CRC16, CRC24A, CRC24B
+from chanest_xr.phy.coding.transport import TransportBlock, mcs_entry
 from chanest_xr.phy.equalization import Equalizer
+from chanest_xr.phy.modulation import BITS_PER_SYMBOL
 from tests.coding.slots import Slots
 from tests.support import small
 
@@ -43,20 +45,47 @@ BLOCKS = [
 
 
 @pytest.mark.parametrize("shape", BLOCKS, ids=str)
-def test_sionnas_codewords_decode_and_the_decoder_treats_them_as_it_treats_zeros(shape):
+def test_codewords_equal_sionnas_and_decode(shape):
     random, block = np.random.default_rng(1), TransportBlock(*shape)
-    message = random.integers(2, size=(1, block.size))
-    signs = 1 - 2 * encoder_for(block)(torch.tensor(message).float()).numpy().reshape(1, -1, block.bits_per_symbol)
-    # Some bits arrive wrong, and the punctured ones do not arrive.
-    of_zeros = random.normal(12, np.sqrt(24), signs.shape).astype(np.float32)
-    decoded = decode(block.code, np.array([block.code.recover(part[0]) for part in block.split(signs * of_zeros)]))
-    without_crcs = decoded[:, : -24 if block.code_blocks > 1 else None].ravel()[: block.size]
-    assert ((without_crcs < 0) == message[0]).all()
+    message = random.integers(2, size=block.size, dtype=np.uint8)
+    codewords = block.encode(message)
+    sent = encoder_for(block)(torch.tensor(message[None]).float()).numpy().ravel().astype(np.uint8)
+    assert (codewords.take(block.positions(0)) == sent).all()
 
-    # Where decoding fails, every belief is still the same but for the codeword's sign.
-    hopeless = random.normal(0.2, 1, signs.shape).astype(np.float32)
-    plain, signed = (block.code.recover(block.split(soft)[-1][0])[None] for soft in (hopeless, signs * hopeless))
-    np.testing.assert_allclose(decode(block.code, signed), decode(block.code, plain) * np.sign(decoded[-1:]), atol=1e-4)
+    # Some bits arrive wrong, and the punctured ones do not arrive.
+    llrs = (random.normal(12, np.sqrt(24), sent.shape) * (1 - 2.0 * sent)).astype(np.float32)
+    buffer = block.empty_buffer()
+    block.combine(buffer, llrs, np.zeros_like(sent), 0)
+    assert all(block.code.decode(row) for row in buffer)
+    assert ((buffer < 0) == codewords)[:, : block.code.message_bits].all()
+
+
+# Both graphs, with starts before, inside and after the filler bits, and selections that wrap around.
+@pytest.mark.parametrize("shape", [(792, 1, 2, 0.3), (60, 1, 2, 0.3), (330, 1, 4, 0.75), (3000, 1, 4, 0.35)], ids=str)
+def test_every_redundancy_version_equals_sionnas(shape):
+    block = TransportBlock(*shape)
+    codeword = block.encode(np.random.default_rng(2).integers(2, size=block.size, dtype=np.uint8))[0]
+    message = torch.tensor(codeword[None, : block.code.message_bits]).float()
+    encoder = phy.fec.ldpc.LDPC5GEncoder(block.code.message_bits, block.coded_bits, block.bits_per_symbol)
+    theirs = encoder(message, rv=[0, 1, 2, 3]).numpy()[0]
+    assert (np.array([codeword[block.positions(version)] for version in range(4)]) == theirs).all()
+
+
+@pytest.mark.parametrize(("crc", "name"), [(CRC16, "CRC16"), (CRC24A, "CRC24A"), (CRC24B, "CRC24B")])
+def test_crcs_equal_sionnas(crc, name):
+    bits = np.random.default_rng(3).integers(2, size=501, dtype=np.uint8)
+    assert (crc.attach(bits) == phy.fec.crc.CRCEncoder(name)(torch.tensor(bits[None]).float()).numpy()).all()
+
+
+@pytest.mark.parametrize(("table", "entries"), [(1, 29), (2, 28), (3, 29), (4, 27)])
+def test_mcs_tables_equal_sionnas(table, entries):
+    orders, rates = phy.nr.utils.decode_mcs_index(torch.arange(entries), table, is_pusch=False)
+    ours = [mcs_entry(mcs, table) for mcs in range(entries)]
+    assert [(BITS_PER_SYMBOL[name], rate) for name, rate in ours] == list(
+        zip(orders.tolist(), rates.tolist(), strict=True)
+    )
+    with pytest.raises(DataError):
+        mcs_entry(entries, table)
 
 
 def test_those_blocks_cover_every_set_of_lifting_sizes():
@@ -83,12 +112,12 @@ def test_block_errors_with_real_estimates_in_fading(payload, antennas):
     new_grids[:, :, ~pilots.occupied] = symbols.reshape(slot_count, -1, block.layers).swapaxes(1, 2)
     received = unpack(slots.block["y_received"]) + np.einsum("nrtks,ntsk->nrsk", slots.truth, new_grids - old_grids)
     noises = 10 ** (-slots.block["snr"] / 10)
-    outputs = list(map(Equalizer(pilots, payload), received, slots.input.swapaxes(3, 4), noises))
-    soft = phy.mapping.Demapper("app", "qam", block.bits_per_symbol)(
-        torch.tensor(np.array([output.unbiased for output in outputs], np.complex64)),
-        torch.tensor(np.array([output.variances for output in outputs], np.float32)),
+    outputs = list(map(Equalizer(slots.grid.frame), received, slots.input.swapaxes(3, 4), noises))
+    llrs = phy.mapping.Demapper("app", "qam", block.bits_per_symbol)(
+        torch.tensor(np.array([output.unbiased[0] for output in outputs], np.complex64)),
+        torch.tensor(np.array([output.variances[0] for output in outputs], np.float32)),
     )
-    theirs = (phy.nr.TBDecoder(encoder)(soft)[0] != messages).any(dim=1).numpy()
+    theirs = (phy.nr.TBDecoder(encoder)(llrs)[0] != messages).any(dim=1).numpy()
 
     ours = slots.score(slots.input)["bler"] == 1
     disagreements = (ours != theirs).sum()

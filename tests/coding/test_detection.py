@@ -49,7 +49,7 @@ def test_a_samples_scores_depend_on_neither_its_batch_nor_its_process():
     assert 0 < together["bler"].mean() < 1
     detector = pickle.loads(pickle.dumps(slots.detector))
     for row in range(8):
-        alone = detector({name: values[[row]] for name, values in slots.block.items()}, slots.input[[row]])
+        alone = detector.batch({name: values[[row]] for name, values in slots.block.items()}).score(slots.input[[row]])
         assert {name: values[0] for name, values in alone.items()} == {name: together[name][row] for name in together}
 
 
@@ -69,8 +69,8 @@ def test_bit_errors_and_evm_in_white_noise_follow_the_closed_forms():
 
 
 def test_blocks_decode_from_the_snr_that_sionna_needs():
-    # Sionna's decoder loses 10% of these blocks at 6.5 dB.
-    below, above = (in_white_noise(snr, 0.5, samples=6, payload="16qam")["bler"] for snr in (5.9, 6.75))
+    # Sionna's decoder loses 10% of these blocks at 6.5 dB, and ours with 11 iterations loses as many.
+    below, above = (in_white_noise(snr, 0.5, samples=6, payload="16qam")["bler"] for snr in (5.7, 6.5))
     assert below.all() and not above.any()
 
 

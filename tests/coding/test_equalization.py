@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from scipy.special import erfc, logsumexp
 
-from chanest_xr.phy.comb import CombPilots
+from chanest_xr.phy.demapping import demap, log_likelihoods
 from chanest_xr.phy.dmrs import Dmrs
 from chanest_xr.phy.equalization import Equalizer
-from chanest_xr.phy.modulation import BITS_PER_SYMBOL, bits_of, constellation, decide, soft_bits
+from chanest_xr.phy.frame import Frame
+from chanest_xr.phy.modulation import BITS_PER_SYMBOL, bits_of, constellation, decide
 from chanest_xr.phy.numerology import Numerology
+from chanest_xr.phy.patterns import CombPilots
 
 WIDE = Numerology(30, 100)
 
@@ -19,9 +21,15 @@ def gaussian(random, shape, variance=1.0):
 
 def slot(random, pilots, channel, noise, modulation="16qam"):
     """Return a received grid, and the data symbols in the order of sending."""
-    sent = np.where(pilots.occupied, pilots.grid(), random.choice(constellation(modulation), channel.shape[1:]))
+    data = random.choice(constellation(modulation), channel.shape[1:])
+    sent = pilots.grid() + Frame(pilots).spread(pilots.data_amplitude * data)
     received = np.einsum("rtsk,tsk->rsk", channel, sent)
-    return received + gaussian(random, received.shape, noise), sent[:, ~pilots.occupied].T.ravel()
+    return received + gaussian(random, received.shape, noise), data[:, pilots.data_amplitude > 0].T.ravel()
+
+
+def equalize(pilots, received, channel, noise, modulation="16qam", kind="mmse"):
+    equalized = Equalizer(Frame(pilots, modulation), kind)(received, channel, noise)
+    return equalized._make(each[0] for each in equalized)
 
 
 def flat(pilots):
@@ -39,7 +47,7 @@ def point_of(bits):
 
 
 @pytest.mark.parametrize(("modulation", "power"), list(zip(BITS_PER_SYMBOL, [2, 10, 42, 170, 682], strict=True)))
-def test_soft_bits_are_the_posterior_of_the_standards_labels(modulation, power):
+def test_llrs_are_the_posterior_of_the_standards_labels(modulation, power):
     random, points = np.random.default_rng(0), constellation(modulation)
     labels = bits_of(np.arange(len(points)), modulation)
     np.testing.assert_allclose([point_of(bits) for bits in labels], points * np.sqrt(power), atol=1e-5)
@@ -48,13 +56,15 @@ def test_soft_bits_are_the_posterior_of_the_standards_labels(modulation, power):
     values, variances = gaussian(random, (50,)), random.uniform(0.2, 2, 50)
     logs = -(np.abs(values[:, None] - points) ** 2) / variances[:, None]
     exact = [logsumexp(logs[:, bit == 0], axis=1) - logsumexp(logs[:, bit == 1], axis=1) for bit in labels.T]
-    np.testing.assert_allclose(soft_bits(values, variances, modulation), np.transpose(exact), atol=1e-4)
+    np.testing.assert_allclose(demap(values, variances, modulation), np.transpose(exact), atol=1e-4)
+    density = logsumexp(logs, axis=1) - np.log(variances)
+    assert log_likelihoods(values[None], variances[None, None], modulation) == pytest.approx(density.sum(), abs=1e-3)
 
 
 def test_16qam_in_white_noise_follows_the_closed_forms():
     random, pilots, noise = np.random.default_rng(1), Dmrs(Numerology(30, 273), ports=(0,)), 0.1
     received, sent = slot(random, pilots, flat(pilots), noise)
-    equalized = Equalizer(pilots, "16qam")(received, flat(pilots), noise)
+    equalized = equalize(pilots, received, flat(pilots), noise)
     wrong = np.bitwise_count(decide(equalized.unbiased, "16qam") ^ decide(sent, "16qam"))
     tail = erfc(np.array([1, 3, 5]) / np.sqrt(10 * noise)) / 2
     # Three standard errors of 43,680 symbols.
@@ -63,9 +73,13 @@ def test_16qam_in_white_noise_follows_the_closed_forms():
     assert equalized.variances.mean() == pytest.approx(noise, rel=0.1)
 
 
-@pytest.mark.parametrize(("rx", "tx"), [(1, 1), (4, 3), (2, 4), (64, 2)])
+@pytest.mark.parametrize(("rx", "tx"), [(1, 1), (4, 3), (2, 4), (64, 2), (8, 8)])
 def test_layers_are_separated_as_by_the_lmmse_formula(rx, tx):
-    random, pilots, noise = np.random.default_rng(2), Dmrs(Numerology(30, 2), ports=tuple(range(tx))), 0.05
+    random, pilots, noise = (
+        np.random.default_rng(2),
+        Dmrs(Numerology(30, 2), length=1 + tx // 8, ports=tuple(range(tx))),
+        0.05,
+    )
     channel = gaussian(random, (rx, tx, 14, 24))
     # With no noise on the grid, the pilots' residual is zero, which is taken for an estimate that absorbed it.
     received, _ = slot(random, pilots, channel, 0)
@@ -73,9 +87,9 @@ def test_layers_are_separated_as_by_the_lmmse_formula(rx, tx):
     h = channel[:, :, ~pilots.occupied].transpose(2, 0, 1)
     y = received[:, ~pilots.occupied].T[..., None]
     filters = h.conj().mT @ np.linalg.inv(h @ h.conj().mT + variance * np.eye(rx))
-    equalized = Equalizer(pilots, "16qam")(received, channel, noise)
+    equalized = equalize(pilots, received, channel, noise)
     np.testing.assert_allclose(equalized.symbols, (filters @ y).ravel(), atol=1e-5)
-    np.testing.assert_allclose(equalized.shrinkage, np.einsum("ett->et", filters @ h).real.ravel(), atol=1e-5)
+    np.testing.assert_allclose(1 / (1 + equalized.variances), np.einsum("ett->et", filters @ h).real.ravel(), atol=1e-5)
 
 
 @pytest.mark.parametrize("step", [1, 5])
@@ -85,7 +99,7 @@ def test_an_estimate_that_reproduces_the_noisy_pilots_doubles_the_variance(step)
     received, _ = slot(random, pilots, flat(pilots), noise, "256qam")
     estimate = flat(pilots)
     estimate[0, 0, pilots.occupied] = received[0, pilots.occupied] / pilots.grid()[0, pilots.occupied]
-    assert Equalizer(pilots, "256qam")(received, estimate, noise).variances.mean() == pytest.approx(2 * noise)
+    assert equalize(pilots, received, estimate, noise, "256qam").variances.mean() == pytest.approx(2 * noise)
 
 
 @pytest.mark.parametrize(("rx", "tx"), [(1, 1), (8, 2)])
@@ -96,7 +110,7 @@ def test_errors_that_the_pilots_cannot_show_are_found_symbol_by_symbol(rx, tx):
     error_by_symbol[[5, 6, 7], 0] = 0.002, 0.2, 0.02
     channel = estimate + gaussian(random, estimate.shape) * np.sqrt(error_by_symbol)
     received, sent = slot(random, pilots, channel, noise)
-    equalized = Equalizer(pilots, "16qam")(received, estimate, noise)
+    equalized = equalize(pilots, received, estimate, noise)
     symbol_of = np.nonzero(~pilots.occupied)[0].repeat(tx)
     ratios = np.abs(equalized.unbiased - sent) ** 2 / equalized.variances
     # The candidates are 3 to 4 dB apart here. The noise alone would be up to 36 dB off.
@@ -105,9 +119,9 @@ def test_errors_that_the_pilots_cannot_show_are_found_symbol_by_symbol(rx, tx):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("scale", [0, 1e-20, 1e15])
-def test_useless_estimates_give_finite_soft_bits(scale):
+def test_useless_estimates_give_finite_llrs(scale):
     random, pilots = np.random.default_rng(5), Dmrs(Numerology(30, 1), ports=(0, 1))
     channel = np.ones((2, 2, 14, 12), np.complex64)
     received, _ = slot(random, pilots, channel, 0)
-    equalized = Equalizer(pilots, "16qam")(received, scale * channel, 0)
-    assert np.isfinite(soft_bits(equalized.unbiased, equalized.variances, "16qam")).all()
+    equalized = equalize(pilots, received, scale * channel, 0)
+    assert np.isfinite(demap(equalized.unbiased, equalized.variances, "16qam")).all()

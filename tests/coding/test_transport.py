@@ -4,19 +4,25 @@ import numpy as np
 import pytest
 
 from chanest_xr.errors import DataError
-from chanest_xr.phy.coding.decoder import decode
-from chanest_xr.phy.coding.transport import TransportBlock
+from chanest_xr.phy.coding.transport import TransportBlock, mcs_entry
 
 
 def noisy_zeros(block, slots, snr_db):
-    """Return QPSK's soft bits for the all-zero word."""
+    """Return QPSK's LLRs for the all-zero word."""
     mean = 2 * 10 ** (snr_db / 10)
     shape = (slots, block.elements * block.layers, block.bits_per_symbol)
     return np.random.default_rng(0).normal(mean, np.sqrt(2 * mean), shape).astype(np.float32)
 
 
-def lost(block, soft):
-    return block.errors(soft, np.zeros(soft.shape, np.uint8))
+def lost(block, slots):
+    outcomes = []
+    for llrs in slots:
+        buffer = block.empty_buffer()
+        block.combine(buffer, llrs.ravel(), np.zeros(llrs.size, np.uint8), 0)
+        passed = [block.code.decode(row) for row in buffer]
+        assert all(passed) == (buffer[:, : block.code.message_bits] > 0).all()
+        outcomes.append(not all(passed))
+    return np.array(outcomes)
 
 
 def test_the_largest_block_of_one_carrier_has_its_known_size():
@@ -42,19 +48,18 @@ def test_a_rate_that_no_block_can_have_is_refused(elements, rate, cause):
         TransportBlock(elements, 1, 2, rate)
 
 
-def test_soft_bits_of_zero_do_not_count_as_right():
+def test_llrs_of_zero_do_not_count_as_right():
     block = TransportBlock(300, 1, 2, 0.5)
     soft = np.zeros((3, 300, 2), np.float32)
     # Fewer known bits than the message has cannot determine it. All but a few can.
     soft[1, :140], soft[2, :280] = 20, 20
     assert lost(block, soft).tolist() == [True, True, False]
-    assert not decode(block.code, block.code.recover(soft[0])[None]).any()
 
 
 def test_any_wrong_code_block_loses_the_slot():
     block = TransportBlock(5003, 2, 2, 0.9)
     soft = noisy_zeros(block, 4, 10)
-    for slot, part in enumerate(block.split(soft)):
+    for slot, part in enumerate(np.split(soft, np.cumsum(block.symbols_by_block)[:-1], axis=1)):
         part[slot, :200] *= -1
     assert lost(block, soft).tolist() == [True] * block.code_blocks + [False]
 
@@ -66,12 +71,28 @@ def test_repeated_bits_add_up():
     assert lost(plain, noisy_zeros(plain, 10, -8)).all()
 
 
-def test_a_slots_outcome_does_not_depend_on_its_batch():
-    block = TransportBlock(400, 1, 2, 0.5)
-    soft = noisy_zeros(block, 100, 1.3)
-    together = lost(block, soft)
-    assert 10 < together.sum() < 90
-    assert together.tolist() == [lost(block, alone[None])[0] for alone in soft]
+def test_a_short_block_gets_the_iterations_that_it_needs():
+    # Exact sum-product decoding loses 34% of these blocks with 11 iterations, 11% with 25 and 9% with 50.
+    block = TransportBlock(792, 1, 2, 308 / 1024)
+    assert block.size == 480
+    assert lost(block, noisy_zeros(block, 600, -1.6)).mean() == pytest.approx(0.11, abs=0.04)
+
+
+def test_a_hopeless_block_is_given_up_early():
+    block = TransportBlock(4000, 1, 2, 0.5)
+    buffer = block.empty_buffer()
+    block.combine(buffer, noisy_zeros(block, 1, -2).ravel(), np.zeros(8000, np.uint8), 0)
+    posteriors = {iterations: buffer[0].copy() for iterations in (1, 8, 25)}
+    assert not any(block.code.decode(llrs, iterations) for iterations, llrs in posteriors.items())
+    assert (posteriors[8] == posteriors[25]).all() and (posteriors[8] != posteriors[1]).any()
+
+
+@pytest.mark.parametrize(("mcs", "table", "cause"), [
+    (29, 1, "to 28"), (28, 2, "to 27"), (-1, 1, "from 0"), (2.0, 1, "whole"), (True, 1, "whole"), (0, 5, "mcs_table"),
+])  # fmt: skip
+def test_an_mcs_that_no_table_has_is_refused(mcs, table, cause):
+    with pytest.raises(DataError, match=cause):
+        mcs_entry(mcs, table)
 
 
 def test_the_checks_overrule_llrs_that_are_far_too_sure():

@@ -1,1 +1,1 @@
-"""The LDPC code of NR's shared channels (TS 38.212), as far as a receiver needs it."""
+"""The LDPC code of NR's shared channels (TS 38.212)."""

@@ -1,0 +1,166 @@
+"""From equalised symbols to log-likelihood ratios (LLRs), and between a frame's grid and the order of sending."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
+from chanest_xr.compiling import compiled
+from chanest_xr.errors import DataError
+from chanest_xr.phy.frame import Frame
+from chanest_xr.phy.modulation import BITS_PER_SYMBOL, axis_levels, level_bits
+
+_F = np.float32
+# A level this much less likely than the nearest one is as good as impossible. The floor avoids subnormal numbers.
+_LEAST_LOG_RATIO = _F(-60)
+_LN2 = _F(np.log(2))
+_ROOT_HALF_BITS = int(_F(0.5**0.5).view(np.int32))
+_TILE = 512
+
+
+class DataOrder:
+    """The order in which a frame's data is sent: layers alternate fastest, then subcarriers, then symbols.
+
+    A *transmission* carries one transport block, or one try of it. It is a slot, or all of an OTFS frame.
+    """
+
+    def __init__(self, frame: Frame) -> None:
+        symbols, subcarriers = frame.shape
+        self.transmissions = 1 if frame.waveform == "otfs" else len(frame.slots)
+        self.llr_shape = frame.layers, subcarriers, symbols, BITS_PER_SYMBOL[frame.payload]
+        symbol, subcarrier = (index.reshape(self.transmissions, -1, 1) for index in frame.data_amplitude.nonzero())
+        layer = np.arange(frame.layers)
+        self.elements = symbol.shape[1]
+        self._in_grid = ((layer * symbols + symbol) * subcarriers + subcarrier).reshape(self.transmissions, -1)
+        self._in_llrs = ((layer * subcarriers + subcarrier) * symbols + symbol).reshape(self.transmissions, -1)
+
+    def symbols(self, grid: np.ndarray) -> np.ndarray:
+        """Return the data elements of a grid, (layer, symbol, subcarrier), as (transmission, element)."""
+        return grid.take(self._in_grid)
+
+    def streams(self, llr: FloatArray, samples: int) -> FloatArray:
+        """Return a receiver's LLRs, (sample, layer, subcarrier, symbol, bit), as (sample, transmission, bit)."""
+        llr, expected = np.asarray(llr), (samples, *self.llr_shape)
+        if llr.shape != expected or np.iscomplexobj(llr):
+            raise DataError(
+                f"The LLRs are {llr.dtype} shaped {llr.shape}, but must be real and shaped {expected}: "
+                "(sample, layer, subcarrier, symbol, bit)."
+            )
+        streams = llr.reshape(samples, -1, expected[-1]).take(self._in_llrs, axis=1).astype(_F, copy=False)
+        if np.isnan(streams).any():
+            raise DataError("The LLRs of some data elements are NaN.")
+        return streams.reshape(samples, self.transmissions, -1)
+
+    def on_grid(self, streams: FloatArray) -> FloatArray:
+        """Invert `streams`. Elements without data get zeros."""
+        llr = np.zeros((len(streams), *self.llr_shape), _F)
+        by_element = llr.reshape(len(llr), -1, llr.shape[-1])
+        by_element[:, self._in_llrs] = streams.reshape(len(llr), *self._in_llrs.shape, -1)
+        return llr
+
+
+data_order = lru_cache(maxsize=64)(DataOrder)
+
+
+def demap(values: ComplexArray, variances: FloatArray, modulation: str) -> FloatArray:
+    """Return log(P(0)/P(1)), (..., bit), of values that are unknown points plus complex Gaussian errors."""
+    amplitudes = np.ascontiguousarray(values, np.complex64).view(_F).ravel()
+    precisions = 1 / np.asarray(variances, _F).ravel()
+    llrs = _demap(amplitudes, precisions, axis_levels(modulation).astype(_F), level_bits(modulation))
+    return llrs.reshape(*values.shape, -1)
+
+
+def log_likelihoods(values: ComplexArray, variances: FloatArray, modulation: str) -> FloatArray:
+    """Return, up to a constant, the joint log density of each row of such values, (row, value), as (row, candidate).
+
+    `variances` are shaped (row, candidate, value).
+    """
+    amplitudes = np.concatenate([values.real, values.imag], axis=1, dtype=_F)
+    return _log_likelihoods(amplitudes, np.ascontiguousarray(variances, _F), axis_levels(modulation).astype(_F))
+
+
+# The C library's exp and log would keep a loop from using vector instructions. These two are good to 4e-6.
+@compiled
+def _exp(x: np.float32) -> np.float32:
+    x = max(x, _LEAST_LOG_RATIO)
+    doublings = np.rint(x * (_F(1) / _LN2))
+    rest = x - doublings * _LN2
+    series = _F(1) + rest * (_F(1) + rest * (_F(1 / 2) + rest * (_F(1 / 6) + rest * (_F(1 / 24) + rest * _F(1 / 120)))))
+    return series * np.int32(np.int32(doublings + _F(127)) << 23).view(_F)
+
+
+@compiled
+def _log(x: np.float32) -> np.float32:
+    bits = _F(x).view(np.int32)
+    doublings = np.int32(bits - _ROOT_HALF_BITS) >> 23
+    near_one = np.int32(bits - (doublings << 23)).view(_F)
+    ratio = (near_one - _F(1)) / (near_one + _F(1))
+    squared = ratio * ratio
+    return _F(np.int32(doublings)) * _LN2 + ratio * (_F(2) + squared * (_F(2 / 3) + squared * _F(2 / 5)))
+
+
+@compiled
+def _squared_distances(amplitudes: FloatArray, levels: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return those from each level, (level, amplitude), and from the nearest."""
+    distances = np.empty((len(levels), len(amplitudes)), _F)
+    nearest = np.full(len(amplitudes), np.inf, _F)
+    for level in range(len(levels)):
+        for n in range(len(amplitudes)):
+            distances[level, n] = (amplitudes[n] - levels[level]) ** 2
+            nearest[n] = min(nearest[n], distances[level, n])
+    return distances, nearest
+
+
+@compiled
+def _add_likelihoods(distances: FloatArray, nearest: FloatArray, precisions: FloatArray, total: FloatArray) -> None:
+    """Add one level's likelihoods, as ratios to the nearest level's."""
+    for n in range(len(total)):
+        total[n] += _exp((nearest[n] - distances[n]) * precisions[n])
+
+
+@compiled
+def _demap(amplitudes: FloatArray, precisions: FloatArray, levels: FloatArray, labels: IntArray) -> FloatArray:
+    """`amplitudes` are real and imaginary parts in turn. The result is (value, bit of an axis, axis)."""
+    llrs = np.empty((len(precisions), labels.shape[1], 2), _F)
+    for start in range(0, len(precisions), _TILE):
+        tile = llrs[start : start + _TILE]
+        distances, nearest = _squared_distances(amplitudes[2 * start : 2 * (start + _TILE)], levels)
+        repeated, ratios = np.empty_like(nearest), np.empty_like(nearest)
+        for n in range(len(tile)):
+            repeated[2 * n] = repeated[2 * n + 1] = precisions[start + n]
+        sums = np.zeros((labels.shape[1], 2, len(nearest)), _F)
+        for level in range(len(levels)):
+            ratios[:] = 0
+            _add_likelihoods(distances[level], nearest, repeated, ratios)
+            for bit in range(len(sums)):
+                total = sums[bit, labels[level, bit]]
+                for n in range(len(total)):
+                    total[n] += ratios[n]
+        for bit in range(len(sums)):
+            for n in range(len(ratios)):
+                ratios[n] = _log(sums[bit, 0, n] / sums[bit, 1, n])
+            for n in range(len(tile)):
+                tile[n, bit, 0], tile[n, bit, 1] = ratios[2 * n], ratios[2 * n + 1]
+    return llrs
+
+
+@compiled
+def _log_likelihoods(amplitudes: FloatArray, variances: FloatArray, levels: FloatArray) -> FloatArray:
+    """Each row of `amplitudes` holds the real parts and then the imaginary ones."""
+    rows, candidates, count = variances.shape
+    scores = np.empty((rows, candidates))
+    precisions, sums = np.empty(2 * count, _F), np.empty(2 * count, _F)
+    for row in range(rows):
+        distances, nearest = _squared_distances(amplitudes[row], levels)
+        for candidate in range(candidates):
+            for n in range(count):
+                precisions[n] = precisions[count + n] = _F(1) / variances[row, candidate, n]
+            sums[:] = 0
+            for level in range(len(levels)):
+                _add_likelihoods(distances[level], nearest, precisions, sums)
+            score = _F(0)
+            for n in range(count):
+                score += _log(sums[n] * sums[count + n] * precisions[n])
+                score -= (nearest[n] + nearest[count + n]) * precisions[n]
+            scores[row, candidate] = score
+    return scores
