@@ -115,7 +115,7 @@ def _traced(network: _Standalone, grid: Grid, name: str) -> Any:
     except Exception as error:  # Tracing the user's code can raise anything.
         raise EstimatorError(
             f"torch cannot export {name} with a free batch axis. A usual cause is len(x), in place of x.shape[0]. "
-            f"It says: {str(error).strip().splitlines()[0]}"
+            f"It says: {str(error.__cause__ or error).strip().splitlines()[0]}"
         ) from error
     assert exported
     for node in exported.model.graph.all_nodes():

@@ -160,7 +160,7 @@ def test_the_delay_domain_predicts_the_simulator_s_pilots(overrides):
     gains[..., on_paths] = torch.view_as_real(fitted).permute(0, 1, 2, 5, 4, 3)
 
     h_pilot = torch.tensor(as_complex(ds.h_pilot.values.transpose(1, 2, 0)).swapaxes(0, 1))
-    received = domain.received(h_pilot.reshape(4, grid.tx, 1, len(grid.pilots.symbols), -1))
+    received = domain.received(torch.view_as_real(h_pilot.reshape(4, grid.tx, 1, len(grid.pilots.symbols), -1)))
     # Leaving out the interference gives about −22 dB. What remains is the gains' curvature within a window.
     assert error_db(domain.predicted(gains).numpy(), received.numpy()) < -30
 

@@ -104,5 +104,5 @@ def _equalized(received: Tensor, channel: Tensor, noise: Tensor) -> tuple[Tensor
     for layer in range(layers):
         row = system[:, layer, None] / system[:, layer, layer, 0][:, None, None, None]
         system = system - _product(system[:, :, layer, None] - identity[:, :, layer, None], row)
-    error = (system[:, :, layers:-1] * identity).sum(dim=(2, 3))[:, :, None].clamp(1e-6, 1)
+    error = (system[:, :, layers:-1] * identity).sum(dim=(2, 3))[:, :, None].clamp(1e-6, 1.0)
     return system[:, :, -1] / (1 - error).clamp(min=1e-2), 1 / error - 1

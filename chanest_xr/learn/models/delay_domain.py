@@ -1,7 +1,8 @@
 """What paths on a grid of delays do to the pilots, and the way back. Nothing here is learned.
 
 A channel is held as `gains`, (sample, tx, rx, part, term, bin): for each delay bin, the real and imaginary parts of a
-few polynomial terms over the slot. Delays and times are in FFT lengths.
+few polynomial terms over the slot. Delays and times are in FFT lengths. Other complex values have a last axis of
+parts, since ONNX and Apple's GPUs can multiply and transform complex tensors, but do little else with them.
 """
 
 import numpy as np
@@ -21,7 +22,7 @@ _LEAK_GAIN = 5.0
 
 
 class DelayDomain(nn.Module):
-    """The tables of one grid, as buffers that no checkpoint holds. Complex ones are kept as pairs of reals."""
+    """The tables of one grid, as buffers that no checkpoint holds."""
 
     basis: Tensor
     at_windows: Tensor
@@ -64,11 +65,10 @@ class DelayDomain(nn.Module):
             self.register_buffer(name, _as_tensor(table), persistent=False)
 
     def received(self, pilots: Tensor) -> Tensor:
-        """Return complex pilots, (sample, tx, rx, symbol, pilot), as what arrived: (sample, rx, symbol, used)."""
-        sent = torch.view_as_complex(self.sent)
+        """Return pilots, (sample, tx, rx, symbol, pilot, part), as what arrived: (sample, rx, symbol, used, part)."""
         by_port = _scattered(pilots, self.places[:, None, None], len(self.used))
-        senders = self.sent.square().sum(dim=(0, -1)).round().clamp(min=1)
-        return (by_port * sent[:, None]).sum(dim=1) / senders
+        senders = self.sent.square().sum(dim=(0, -1)).round().clamp(min=1.0)
+        return product(by_port, self.sent[:, None]).sum(dim=1) / senders[..., None]
 
     def predicted(self, gains: Tensor) -> Tensor:
         """Return what would arrive through `gains`, shaped like `received`."""
@@ -78,36 +78,44 @@ class DelayDomain(nn.Module):
         sources = torch.stack(
             [values * inside, values * (late - early) + slopes * inside, values * late, values * early]
         )
-        spectra = torch.fft.fft(torch.complex(*sources.unbind(dim=-3))).index_select(-1, self.used)
-        transfer = torch.view_as_complex(self.transfer)[:, None, :, None]
-        direct, ramps, cut_late, cut_early = (spectra * transfer).sum(dim=2)
+        spectra = _spectra(*sources.unbind(dim=-3)).index_select(-2, self.used)
+        direct, ramps, cut_late, cut_early = product(spectra, self.transfer[:, None, :, None]).sum(dim=2)
         return direct + self._leak(ramps) - cut_late + cut_early
 
     def back_projected(self, residual: Tensor) -> Tensor:
         """Return what a residual says of each bin's values, then of its slopes, in place of the terms of `gains`."""
         matched = torch.stack([residual, _LEAK_GAIN * self._leak(residual)], dim=2)[:, None]
-        at_pilots = matched * torch.view_as_complex(self.transfer[0]).conj()[:, None, None] / self.pilots
-        spectra = _scattered(at_pilots, self.used, self.bins)
-        in_bins = torch.fft.ifft(spectra.flatten(3, 4), norm="forward")
+        at_pilots = product(matched, conjugate(self.transfer[0])[:, None, None] / self.pilots)
+        spectra = _scattered(at_pilots, self.used, self.bins).flatten(3, 4)
+        in_bins = torch.fft.ifft(torch.view_as_complex(spectra), norm="forward")
         return torch.view_as_real(in_bins).movedim(-1, 3)
 
     def to_grid(self, gains: Tensor) -> Tensor:
         """Return the channel, packed as (sample, channel, symbol, subcarrier)."""
-        ramp = torch.view_as_complex(self.ramp)
-        spectra = torch.fft.fft(torch.complex(*gains.unbind(dim=3)))[..., : len(ramp)] * ramp
-        return self.basis @ torch.view_as_real(spectra).movedim(-1, 3).flatten(1, 3).contiguous()
+        spectra = product(_spectra(*gains.unbind(dim=3))[..., : len(self.ramp), :], self.ramp)
+        return self.basis @ spectra.movedim(-1, 3).flatten(1, 3).contiguous()
 
     def _leak(self, spectra: Tensor) -> Tensor:
         """Return the spectra of the signals times a ramp across the window. This map is its own adjoint."""
-        real, imaginary = torch.stack([spectra.real, spectra.imag]) @ self.spread
-        return torch.complex(imaginary, -real)
+        real, imaginary = spectra.movedim(-1, 0).contiguous() @ self.spread
+        return torch.stack([imaginary, -real], dim=-1)
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    return torch.view_as_real(torch.view_as_complex(left) * torch.view_as_complex(right))
+
+
+def conjugate(values: Tensor) -> Tensor:
+    return torch.stack([values[..., 0], -values[..., 1]], dim=-1)
+
+
+def _spectra(real: Tensor, imaginary: Tensor) -> Tensor:
+    return torch.view_as_real(torch.fft.fft(torch.complex(real, imaginary)))
 
 
 def _scattered(values: Tensor, places: Tensor, size: int) -> Tensor:
-    """Return complex values at some places of a last axis of zeros. Apple's GPUs scatter only real numbers."""
-    pairs = torch.view_as_real(values)
-    zeros = pairs.new_zeros(*values.shape[:-1], size, 2)
-    return torch.view_as_complex(zeros.scatter(-2, places[..., None].expand_as(pairs), pairs))
+    zeros = values.new_zeros(*values.shape[:-2], size, 2)
+    return zeros.scatter(-2, places[..., None].expand_as(values), values)
 
 
 def _as_tensor(table: np.ndarray) -> Tensor:

@@ -71,7 +71,7 @@ class DelayNet(nn.Module):
         bins = self.domain.bins
         scale = h_pilot.square().mean(dim=(1, 2), keepdim=True).add(_TINY**2).sqrt()
         parts = (h_pilot / scale).reshape(samples, *self.pilot_shape)
-        received = self.domain.received(torch.complex(*parts.unbind(dim=3)))
+        received = self.domain.received(parts.movedim(3, -1))
         gains = parts.new_zeros(*parts.shape[:4], TERMS, bins)
         tokens = self.first_tokens.expand(links, -1, -1)
         beliefs = _Beliefs(sample_links, tokens, self.first_summary.expand(links, -1), parts.new_zeros(links, 1, bins))
@@ -81,7 +81,7 @@ class DelayNet(nn.Module):
                 residual = received - self.domain.predicted(gains) if number else received
                 evidence = torch.cat([self.domain.back_projected(residual), gains], dim=-2).view(links, -1, bins)
             # What is left unexplained sets the level against which a bin's evidence is weighed.
-            unexplained = torch.view_as_real(residual).square().mean(dim=(1, 2, 3, 4)).add(_TINY)
+            unexplained = residual.square().mean(dim=(1, 2, 3, 4)).add(_TINY)
             level = (unexplained / self.domain.pilots).sqrt().repeat_interleave(sample_links)[:, None, None]
             prior = self.prior if self.tables and number == _STAGE_OF_PRIOR else None
             gains = gains + stage(evidence, level, beliefs, prior).view_as(gains)

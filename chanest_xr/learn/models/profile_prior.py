@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from chanest_xr.arrays import FloatArray
+from chanest_xr.learn.models.delay_domain import conjugate, product
 from chanest_xr.phy.profiles import TDL_NAMES, standard_profile
 
 _TEMPLATES = 24
@@ -105,13 +106,18 @@ class ProfilePrior(nn.Module):
 
     def _expected(self, evidence: Tensor) -> Tensor:
         """Return the templates' mean over all spreads, weighed by evidence. Both are (sample, side·point)."""
-        later, earlier = torch.view_as_complex(self.templates).unbind(dim=1)
-        spectra = torch.fft.rfft(evidence.float().view(-1, 2, 1, self.points), self.shifts)
-        scores = torch.fft.irfft(spectra[:, 0] * later.conj() + spectra[:, 1] * earlier.conj(), self.shifts)
+        spectra = self._spectra(evidence.float().view(-1, 1, 2, self.points))
+        scores = self._signals(product(spectra, conjugate(self.templates)).sum(dim=2))
         odds = 5 * (self.template_odds + self.spread_odds.repeat_interleave(_SHIFTS_ALIKE))
-        posterior = torch.fft.rfft((scores + odds).flatten(1).softmax(dim=1).view_as(scores))
-        expected = torch.stack([(posterior * later).sum(dim=1), (posterior * earlier).sum(dim=1)], dim=1)
-        return torch.fft.irfft(expected, self.shifts)[..., : self.points].flatten(1)
+        posterior = self._spectra((scores + odds).flatten(1).softmax(dim=1).view_as(scores))
+        expected = product(posterior[:, :, None], self.templates).sum(dim=1)
+        return self._signals(expected)[..., : self.points].flatten(1)
+
+    def _spectra(self, signals: Tensor) -> Tensor:
+        return torch.view_as_real(torch.fft.rfft(signals, self.shifts))
+
+    def _signals(self, spectra: Tensor) -> Tensor:
+        return torch.fft.irfft(torch.view_as_complex(spectra), self.shifts)
 
 
 def _shifted(values: Tensor, weights: Tensor) -> Tensor:
