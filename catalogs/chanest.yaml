@@ -50,3 +50,19 @@ sources:
     description: "The uplink of a massive array: two layers to 64 antennas in the urban macro cell."
     driver: chanest_xr.catalog.ChanestSource
     args: {recipe: chanest_fr3_massive}
+  chanest_fr3_precoded:
+    description: "The downlink of 3GPP's study of 6G pilots: two layers from 32 antennas, with a random precoder for each four blocks."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr3_precoded}
+  chanest_fr3_superimposed:
+    description: "chanest_fr3_loaded without DM-RS: every element carries data, with a pilot under it."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr3_superimposed}
+  chanest_fr3_prediction:
+    description: "Channel prediction: eight slots are received, one each millisecond, and four later ones are only labelled."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr3_prediction}
+  chanest_fr3_otfs:
+    description: "Multicarrier OTFS at up to 500 km/h: one delay-Doppler grid over two slots, with one embedded pilot."
+    driver: chanest_xr.catalog.ChanestSource
+    args: {recipe: chanest_fr3_otfs}

@@ -35,6 +35,8 @@ class Stream(IntEnum):
     LARGE_SCALE = 10
     CLUSTERS = 11
     CROSS_POLARIZATION = 12
+    PRECODER = 13
+    INTERFERER = 14
     SNR = 16
     DELAY_SPREAD = 17
     MOTION = 18
@@ -57,14 +59,22 @@ class Axis(NamedTuple):
     size: int
     """It sets the strides of the axes before it, so it must never change."""
     pages: int = 1
-    """Indices from `size` on continue in further copies of the whole shape. More pages move no draw."""
+    """Indices from `size` on continue in further copies of the whole shape."""
+    page_step: int = 1
+    """The copies from one of its pages to the next. It leaves room for the pages of the other axes."""
 
 
 # A draw's position does not depend on how many antennas, paths or subcarriers a recipe has, so variants share draws.
 SHAPES = {
-    Stream.FADING: (Axis("path", 1024), Axis("tx", 8), Axis("rx", 8, pages=8), Axis("ray", 32)),
-    Stream.NOISE: (Axis("rx", 1024), Axis("symbol", 16), Axis("subcarrier", 4096)),
-    Stream.PAYLOAD: (Axis("symbol", 4096), Axis("tx", 8), Axis("subcarrier", 4096)),
+    Stream.FADING: (
+        Axis("path", 1024),
+        Axis("tx", 8, pages=8, page_step=8),
+        Axis("rx", 8, pages=8),
+        Axis("ray", 32, pages=1024, page_step=64),
+    ),
+    Stream.NOISE: (Axis("rx", 1024), Axis("symbol", 16, pages=1024), Axis("subcarrier", 4096)),
+    Stream.PAYLOAD: (Axis("symbol", 4096, pages=4), Axis("tx", 8), Axis("subcarrier", 4096)),
+    Stream.PRECODER: (Axis("slot", 1024), Axis("bundle", 512), Axis("number", 512)),
 }
 
 
@@ -82,7 +92,7 @@ def positions(stream: Stream, **indices: IntArray | int) -> IntArray:
         index = grids[axis.name]
         if index.min() < 0 or index.max() >= axis.size * axis.pages:
             raise IndexError(f"The {axis.name} of {stream.name} must be from 0 to {axis.size * axis.pages - 1}.")
-        page = page * axis.pages + index // axis.size
+        page = page + axis.page_step * (index // axis.size)
         within_page = within_page * axis.size + index % axis.size
         page_size *= axis.size
     return np.asarray(page * page_size + within_page)

@@ -30,5 +30,5 @@ receiver:
   timing: strongest_path        # or first_path, coherent_peak
   cp_fraction: 0.55             # how far into the prefix the FFT window opens
 label: all_paths                # or drop_precursors
-payload: none                   # or qpsk, 16qam, 64qam, 256qam
+payload: none                   # or qpsk, 16qam, 64qam, 256qam, 1024qam
 split: {train: 0.8, validation: 0.1, test: 0.1}

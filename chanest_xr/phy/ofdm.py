@@ -26,16 +26,6 @@ def to_frequency(period: ComplexArray, subcarriers: int) -> ComplexArray:
     return np.concatenate([spectrum[..., -half:], spectrum[..., :half]], axis=-1)
 
 
-def modulate(grid: ComplexArray, numerology: Numerology, first_symbol: int = 0) -> ComplexArray:
-    """Return the waveform, shaped (..., time), of a grid shaped (..., symbol, subcarrier)."""
-    periods = to_time(grid, numerology.fft_size)
-    prefixes = numerology.prefixes(first_symbol + np.arange(grid.shape[-2])).tolist()
-    pieces = []
-    for period, prefix in zip(np.moveaxis(periods, -2, 0), prefixes, strict=True):
-        pieces += [period[..., -prefix:], period]
-    return np.concatenate(pieces, axis=-1)
-
-
 def window_slope(numerology: Numerology, symbols: IntArray, cp_fraction: float) -> ComplexArray:
     """Return the phase slope, (symbol, subcarrier), that opening the FFT window inside the prefix causes."""
     early = numerology.useful_starts(symbols) - numerology.window_starts(symbols, cp_fraction)

@@ -126,11 +126,14 @@ class Paths:
         amplitudes = np.ascontiguousarray(self.amplitudes, weights.dtype).view(real).reshape(samples, -1, 2 * rays)
         return (amplitudes @ both).view(weights.dtype).reshape(samples, paths, links, -1)
 
-    def gains(self, times: FloatArray) -> ComplexArray:
-        """Return single-precision gains, (sample, path, link, time), at times shaped (sample, time)."""
+    def gains(self, clocks: FloatArray, times: FloatArray) -> ComplexArray:
+        """Return single-precision gains, (sample, path, link, time), at one slot's times after each sample's clock."""
+        turns_at_first = self.shifts * (clocks + times[0])[:, None, None]
+        turns_at_first -= np.rint(turns_at_first)
         # A ray turns a few times in a slot at most, so single precision leaves its phase right to 1e-5.
-        radians_a_sample = (2 * np.pi * self.shifts).astype(np.float32)
-        return self.combine(unit_phasors(radians_a_sample[..., None] * times.astype(np.float32)[:, None, None]))
+        angles = np.multiply.outer((2 * np.pi * self.shifts).astype(np.float32), (times - times[0]).astype(np.float32))
+        angles += (2 * np.pi * turns_at_first).astype(np.float32)[..., None]
+        return self.combine(unit_phasors(angles))
 
 
 def _aligned(leading: np.ndarray, values: np.ndarray) -> np.ndarray:

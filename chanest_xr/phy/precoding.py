@@ -77,3 +77,49 @@ def eigen_precoders(covariances: ComplexArray, references: ComplexArray) -> Comp
     strongest = vectors[..., : -layers - 1 : -1]
     alignments = np.sum(strongest.conj() * references, axis=-2)
     return strongest * (alignments / np.abs(alignments))[..., None, :]
+
+
+@dataclass(frozen=True, eq=False)
+class Precoders:
+    """One slot's precoders."""
+
+    matrices: ComplexArray
+    """(sample, bundle, antenna, layer)."""
+    width: int
+    """The subcarriers of a bundle."""
+    subcarriers: int
+
+    @property
+    def bundles(self) -> int:
+        return self.matrices.shape[1]
+
+    def split(self, values: ComplexArray) -> ComplexArray:
+        """Return (sample, bundle, row, subcarrier in the bundle) from (sample, …, subcarrier). Zeros fill the last."""
+        rows = values.reshape(len(values), -1, self.subcarriers)
+        padded = np.zeros((*rows.shape[:2], self.bundles * self.width), values.dtype)
+        padded[..., : self.subcarriers] = rows
+        return padded.reshape(*rows.shape[:2], self.bundles, self.width).swapaxes(1, 2)
+
+    def join(self, by_bundle: ComplexArray) -> ComplexArray:
+        """Invert `split`, to (sample, row, subcarrier)."""
+        samples, _, rows, _ = by_bundle.shape
+        return by_bundle.swapaxes(1, 2).reshape(samples, rows, -1)[..., : self.subcarriers]
+
+    def of_gains(self, gains: ComplexArray) -> ComplexArray:
+        """Return what each layer sees in each bundle, (sample, bundle·layer, n), of (sample, antenna, n)."""
+        samples, _, antennas, _ = self.matrices.shape
+        return self.matrices.swapaxes(2, 3).reshape(samples, -1, antennas) @ gains
+
+    def of_response(self, response: ComplexArray) -> ComplexArray:
+        """Return (sample, layer, …, subcarrier) from (sample, antenna, …, subcarrier)."""
+        return self._times(self.matrices.swapaxes(2, 3), response)
+
+    def of_grid(self, grid: ComplexArray) -> ComplexArray:
+        """Return what the antennas send, (sample, antenna, symbol, subcarrier), for a grid of layers."""
+        return self._times(self.matrices, grid)
+
+    def _times(self, matrices: ComplexArray, values: ComplexArray) -> ComplexArray:
+        samples, count = values.shape[:2]
+        products = matrices @ self.split(values).reshape(samples, self.bundles, count, -1)
+        joined = self.join(products.reshape(samples, self.bundles, -1, self.width))
+        return joined.reshape(samples, -1, *values.shape[2:])

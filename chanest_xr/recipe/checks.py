@@ -121,7 +121,8 @@ def _pilots_fit(recipe: "Recipe") -> None:
         raise refuse(list(recipe.dmrs.ports or ()), allowed, "dmrs.ports")
     for key, ports in transmitters.items():
         pilots = pilot_pattern(recipe, ports, recipe.carrier.cell_id)
-        _HAS_ROOM[pilots.kind](pilots, key)
+        if has_room := _HAS_ROOM.get(pilots.kind):
+            has_room(pilots, key)
         _inside_the_allocation(pilots)
     _in_every_bundle(recipe.sent_frame)
 

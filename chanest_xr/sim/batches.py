@@ -19,7 +19,7 @@ from chanest_xr.phy.paths import Paths, round_up
 _BATCH_ELEMENTS = 1_800_000
 """Roughly the numbers that a batch works on: enough to hide Python's overhead, few enough for the cache."""
 _PATHS_A_LINK = 6
-_PATHS_A_LOADED_LINK = 120
+_PATHS_A_LOADED_LINK = 114
 """A link's grids need as much memory as this many paths' phase ramps."""
 _GAINS_A_PATH = 40
 _BATCHES_DRAWN_AT_ONCE = 4
@@ -49,16 +49,13 @@ def draw_paths(source: ChannelSource, scenarios: Scenarios) -> Paths:
 
 
 class ChannelBatches:
-    """Yields the channels of some scenarios, whose `profile` indexes the sources.
+    """Yields the channels of some scenarios, whose `profile` indexes the sources."""
 
-    `loaded_slots` is the number of slots of which whole grids are simulated, and not only the pilots.
-    """
-
-    def __init__(self, sources: Iterable[ChannelSource], loaded_slots: int) -> None:
+    def __init__(self, sources: Iterable[ChannelSource], slots: int, is_loaded: bool) -> None:
         self._sources = list(sources)
         self._recipe = self._sources[0].recipe
         self._links = self._recipe.antennas.tx * self._recipe.antennas.rx
-        self._cost_of_links = self._links * max(_PATHS_A_LINK, loaded_slots * _PATHS_A_LOADED_LINK)
+        self._cost_of_links = self._links * (slots * _PATHS_A_LINK + is_loaded * _PATHS_A_LOADED_LINK)
 
         counts = [len(source.delay_profile.powers) if source.delay_profile else 0 for source in self._sources]
         padded = np.minimum(round_up(np.array(counts), _PATH_STEP), max(counts))

@@ -1,27 +1,26 @@
 """Demodulates the pilot symbols of an otherwise empty slot in closed form, interference included.
 
 In one FFT window, a path delivers a periodic signal times its gain, cut off where the delayed symbol starts and ends.
-With the gain a polynomial, that cut-off gain is exactly its mean plus one sawtooth for each derivative at each cut.
-The mean scales each subcarrier. Cuts at the window's border are in the same place for all paths, so paths are summed
-before `spreading.py` applies their sawteeth. A cut inside the window has a table, from `cuts.py`. `docs/link.md` has
-the derivation.
+With the gain a polynomial, that cut-off gain is exactly its mean plus one periodic Bernoulli polynomial for each
+derivative at each cut. The mean scales each subcarrier. Cuts at the window's border are in the same place for all
+paths, so paths are summed before `ici.py` applies their polynomials. A cut inside the window has a table in `isi.py`.
 
 Sums over paths are real matrix products: a path has two rows, for the real and the imaginary part of its weights.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from chanest_xr.arrays import BoolArray, ComplexArray, FloatArray, IntArray
-from chanest_xr.phy.ofdm import window_slope
-from chanest_xr.sim.arrivals import Arrivals
-from chanest_xr.sim.cuts import CutSeries, sawteeth, sum_cuts
-from chanest_xr.sim.overlaps import Overlap, find_overlaps
-from chanest_xr.sim.polynomials import Nodes, compress, fraction_terms, running_products
-from chanest_xr.sim.slot import Slot
-from chanest_xr.sim.spreading import Spreading
+from chanest_xr.phy.frame import Frame
+from chanest_xr.phy.pilots import Lattice
+from chanest_xr.sim.arrivals import Arrivals, Windows
+from chanest_xr.sim.ici import Leakage
+from chanest_xr.sim.isi import CutSeries, Overlap, bernoulli_waves, find_overlaps, sum_cuts
+from chanest_xr.sim.polynomials import compress, fraction_terms, nodes_for, running_products
 
 _PATH_STEP = 8
 """Paths are taken in runs of this many, so that samples share their products."""
@@ -42,32 +41,42 @@ class _Crossing(NamedTuple):
     """(side, sample, path, power): of the cut's distance from the window's middle, in windows and at most ½."""
 
 
-class EmptySlot:
-    """A `Propagation` of the pilots alone. `turns` is the most that a ray turns in one window."""
+class _Tables:
+    """What all slots share. `turns` is the most that a ray turns in one window."""
 
-    def __init__(self, slot: Slot, antennas: IntArray, nodes: Nodes, turns: float) -> None:
-        pilots = self._pilots = slot.pilots
-        size = self._size = pilots.numerology.fft_size
-        self._sent = slot.sent(np.zeros(1, np.int64), slot.symbols, antennas)
-        self._senders = [np.flatnonzero(np.isin(antennas, members)) for members in pilots.antennas_by_group]
-        """For each group, the places of its antennas among ours."""
-        slope = window_slope(pilots.numerology, slot.symbols, slot.cp_fraction)
-        self._unslope = slope.conj()[None, :, None].take(pilots.group_subcarriers, axis=-1)
-
+    def __init__(self, pilots: Lattice, turns: float) -> None:
+        size, nodes = pilots.numerology.fft_size, nodes_for(turns)
         derivative_sizes = (2 * np.pi * turns) ** np.arange(len(nodes))
-        series = CutSeries(pilots.numerology, slot.subcarriers, derivative_sizes)
-        self._overlaps = find_overlaps(slot, antennas, series)
-        to_sawteeth, border_sawteeth = compress(sawteeth(len(nodes), np.arange(size) / size), derivative_sizes)
-        self._spreading = Spreading(pilots, border_sawteeth)
+        self.series = CutSeries(pilots.numerology, pilots.group_subcarriers.ravel(), derivative_sizes)
+        to_waves, border_waves = compress(bernoulli_waves(len(nodes), np.arange(size) / size), derivative_sizes)
+        self.leakage = Leakage(pilots, border_waves)
 
         # Polynomials, (power, node, term), that give each node's weight from a cut's place.
         integral, derivatives = nodes.integral_and_derivatives()
-        self._border_weights = np.concatenate([integral[..., None], derivatives @ to_sawteeth], axis=-1)
-        self._cut_weights = derivatives[..., series.orders]
-        self._cut_degrees = np.tile(series.degrees, (len(nodes), 1))
+        self.border_weights = np.concatenate([integral[..., None], derivatives @ to_waves], axis=-1)
+        self.cut_weights = derivatives[..., self.series.orders]
+        self.cut_degrees = np.tile(self.series.degrees, (len(nodes), 1))
 
-    def __call__(self, arrivals: Arrivals) -> tuple[ComplexArray, ComplexArray]:
-        gains = _by_window(arrivals.in_windows)
+
+_tables_for = lru_cache(maxsize=4)(_Tables)
+
+
+class EmptySlot:
+    """Receives the pilots of some transmit antennas, in the windows of one slot."""
+
+    def __init__(self, frame: Frame, windows: Windows, turns: float, antennas: range) -> None:
+        assert isinstance(frame.pilots, Lattice)
+        pilots = self._pilots = frame.pilots
+        self._tables = _tables_for(pilots, turns)
+        self._node_times = windows.node_times
+        self._senders = [np.flatnonzero(np.isin(antennas, members)) for members in pilots.antennas_by_group]
+        """For each group, the places of its antennas among ours."""
+        self._unslope = windows.slope.conj()[None, :, None].take(pilots.group_subcarriers, axis=-1)
+        self._overlaps = find_overlaps(frame, windows, antennas, self._tables.series)
+
+    def __call__(self, arrivals: Arrivals) -> ComplexArray:
+        """Return the received values, (sample, rx, window, group·pilot)."""
+        gains = _by_window(arrivals.gains(self._node_times))
         ramps = arrivals.ramps.real_form(self._pilots.group_subcarriers)
         terms = self._no_terms(arrivals)
         at_pilots = terms[..., : self._pilots.subcarriers.shape[1]]
@@ -77,22 +86,24 @@ class EmptySlot:
             crossing = self._crossing(overlap, arrivals.delays, ramps, gains)
             self._add_means_and_borders(at_pilots, overlap, crossing)
             self._add_inner_cuts(at_pilots[:, :, :, 0], overlap, crossing)
-        return self._received(terms), self._sent
+        return self._received(terms)
 
     def _no_terms(self, arrivals: Arrivals) -> ComplexArray:
-        """Return zeros, (sample, window, rx, term, group, padded pilot). Each term but the first awaits a sawtooth."""
-        samples, _, _, rx, windows, _ = arrivals.in_windows.shape
-        terms = self._border_weights.shape[-1]
-        return np.zeros((samples, windows, rx, terms, len(self._senders), self._spreading.padded_pilots), np.complex64)
+        """Return zeros, (sample, window, rx, term, group, padded pilot). Each term but the first has yet to leak."""
+        samples, rx, windows = len(arrivals), arrivals.rx, len(self._node_times)
+        terms = self._tables.border_weights.shape[-1]
+        return np.zeros(
+            (samples, windows, rx, terms, len(self._senders), self._tables.leakage.padded_pilots), np.complex64
+        )
 
     def _crossing(self, overlap: Overlap, delays: FloatArray, ramps: FloatArray, gains: FloatArray) -> _Crossing:
-        places = (delays + np.array(overlap.bounds)[:, None, None]) / self._size
+        places = (delays + np.array(overlap.bounds)[:, None, None]) / self._pilots.numerology.fft_size
         from_middle = places.clip(0, 1) - 0.5
-        powers = running_products([np.ones(1), *[from_middle] * (len(self._cut_weights) - 1)])
+        powers = running_products([np.ones(1), *[from_middle] * (len(self._tables.cut_weights) - 1)])
         return _Crossing(delays, ramps, gains[:, overlap.windows], (places > 0) & (places < 1), powers)
 
     def _add_means_and_borders(self, terms: ComplexArray, overlap: Overlap, crossing: _Crossing) -> None:
-        weights = _evaluate(self._border_weights, crossing.powers)
+        weights = _evaluate(self._tables.border_weights, crossing.powers)
         weights[crossing.inside, :, 1:] = 0
         at_start, at_end = weights
         weighted = crossing.gains @ (at_end - at_start)[:, None]
@@ -103,8 +114,8 @@ class EmptySlot:
                     own_terms[:, overlap.windows] += spectra
 
     def _add_inner_cuts(self, first_term: ComplexArray, overlap: Overlap, crossing: _Crossing) -> None:
-        weights = _evaluate(self._cut_weights, crossing.powers * crossing.inside[..., None])
-        weights *= fraction_terms(crossing.delays, self._cut_degrees)
+        weights = _evaluate(self._tables.cut_weights, crossing.powers * crossing.inside[..., None])
+        weights *= fraction_terms(crossing.delays, self._tables.cut_degrees)
         samples, _, rx, groups, pilots = first_term.shape
         leaks = np.zeros((samples, groups, len(overlap.sources), rx, pilots), np.complex64)
         for table, own_weights, inside in zip(overlap.cuts, weights, crossing.inside, strict=True):
@@ -116,7 +127,7 @@ class EmptySlot:
     def _received(self, terms: ComplexArray) -> ComplexArray:
         samples, windows, rx = terms.shape[:3]
         rows = terms.reshape(samples, windows * rx, *terms.shape[3:])
-        spectra = self._spreading(rows[:, :, 1:]) + rows[:, :, 0]
+        spectra = self._tables.leakage(rows[:, :, 1:]) + rows[:, :, 0]
         spectra = spectra.reshape(samples, windows, rx, *terms.shape[4:])[..., : self._unslope.shape[-1]]
         return (spectra * self._unslope).reshape(samples, windows, rx, -1).swapaxes(1, 2)
 
@@ -155,8 +166,10 @@ def _sum_paths(weighted: FloatArray, senders: IntArray, ramps: FloatArray, tones
     """
     samples, windows, paths, _, terms = weighted.shape
     _, tx, pilots = tones.shape
-    own = weighted.reshape(samples, windows, 2 * paths, -1, tx, terms).take(senders, axis=4)
-    spectra = own.reshape(samples, windows, 2 * paths, -1).swapaxes(2, 3) @ ramps[:, None]
-    spectra = spectra.view(np.complex64).reshape(samples, windows, -1, len(senders), terms, pilots)
+    by_antenna = weighted.reshape(samples, windows, 2 * paths, -1, tx, terms)
+    weights = by_antenna.take(senders, axis=4).reshape(samples, windows, 2 * paths, -1)
+    over_paths = (weights.swapaxes(2, 3) @ ramps[:, None]).view(np.complex64)
+    # (sample, window, rx, antenna, term, pilot)
+    spectra = over_paths.reshape(samples, windows, -1, len(senders), terms, pilots)
     spectra *= tones[None, :, None, senders, None]
-    return spectra.transpose(3, 0, 1, 2, 4, 5)
+    return np.moveaxis(spectra, 3, 0)

@@ -1,4 +1,4 @@
-"""Where the receiver sets its clock. The choice is made in double precision, so that every machine agrees."""
+"""Where the receiver sets its clock, once a frame. It works in double precision, so that every machine agrees."""
 
 import numpy as np
 
@@ -16,11 +16,13 @@ class TimingRule:
     """Gives each sample's offset: the rounded delay of the path that the recipe's rule picks. No empty path counts."""
 
     def __init__(self, recipe: Recipe) -> None:
-        numerology = recipe.numerology
+        numerology, frame = recipe.numerology, recipe.sent_frame
         self._rule = recipe.receiver.timing
         longest = int(np.ceil(recipe.longest_delay_ns * 1e-9 * numerology.sample_rate_hz))
-        self._duration = numerology.slot_length + numerology.fft_size + longest
-        self._intervals, self._which = np.unique(np.diff(numerology.symbol_middles, prepend=0), return_inverse=True)
+        end = int(numerology.starts(frame.symbol_numbers[frame.received_symbols - 1] + 1))
+        self._duration = end + numerology.fft_size + longest
+        middles = frame.symbol_middles[: frame.received_symbols]
+        self._intervals, self._which = np.unique(np.diff(middles, prepend=0), return_inverse=True)
 
     def __call__(self, paths: Paths) -> IntArray:
         samples = len(paths.delays)
@@ -34,12 +36,12 @@ class TimingRule:
         return candidates[np.arange(samples), best].astype(np.int64)
 
     def _gains_at_symbols(self, paths: Paths) -> ComplexArray:
-        # Symbols come at no more than three distinct intervals, so a running product needs few exponentials.
+        # Symbols come at only a few distinct intervals, so a running product needs few exponentials.
         steps = np.exp(np.multiply.outer(2j * np.pi * self._intervals, paths.shifts))
         return paths.combine(running_products([steps[which] for which in self._which]))
 
     def _mean_gains(self, paths: Paths) -> ComplexArray:
-        """Return each gain's mean over the slot, one FFT length and the recipe's longest delay."""
+        """Return each gain's mean over the received slots, one more FFT length and the recipe's longest delay."""
         shifts = paths.shifts[..., None]
         at_centre = np.exp(1j * np.pi * shifts * (self._duration - 1))
         return paths.combine(at_centre * np.sinc(shifts * self._duration) / np.sinc(shifts))

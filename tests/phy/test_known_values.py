@@ -7,9 +7,13 @@ from chanest_xr.phy.correlation import side_correlation, square_root
 from chanest_xr.phy.dmrs import Dmrs
 from chanest_xr.phy.modulation import constellation, decide
 from chanest_xr.phy.numerology import Numerology
-from chanest_xr.phy.ofdm import modulate, to_frequency
-from chanest_xr.phy.paths import jakes_cosines, jakes_ray_count
+from chanest_xr.phy.ofdm import to_frequency
+from chanest_xr.phy.paths import Paths, jakes_cosines, jakes_ray_count
 from chanest_xr.phy.profiles import TDL_NAMES, custom_profile, standard_profile
+from chanest_xr.sim.arrivals import Arrivals, Windows
+from chanest_xr.sim.polynomials import nodes_for
+from chanest_xr.sim.transmitter import Sent
+from chanest_xr.sim.waveforms import received_waveforms
 from tests.support import error_db, reference_file
 
 DEFAULT = Numerology(60, 51)
@@ -59,7 +63,13 @@ def test_ofdm_matches_matlab():
     useful = numerology.useful_starts(np.arange(28))
     # MATLAB scales by 1/N, and undoes the carrier's phase at the start of each symbol.
     factors = np.exp(-2j * np.pi * 3.8e9 * useful / numerology.sample_rate_hz)[:, None] / 4096
-    assert error_db(modulate(grid * factors, numerology), expected) < -120
+    sent = Sent((grid * factors)[None, None].astype(np.complex64), first=0)
+    wire = Arrivals(Paths(np.zeros((1, 1)), np.ones((1, 1, 1, 1)), np.zeros((1, 1, 1))), np.zeros(1), 1, numerology)
+    # Between them, windows that open at the start and at the end of each prefix hold every sample.
+    for cp_fraction in (0, 1):
+        windows = Windows(numerology, np.arange(28), np.arange(2592), cp_fraction, nodes_for(0))
+        found = received_waveforms(windows, wire, sent)[0, 0]
+        assert error_db(found, expected[windows.starts[:, None] + np.arange(4096)]) < -85
     assert error_db(to_frequency(expected[useful[:, None] + np.arange(4096)], 2592) / factors, grid) < -120
 
 

@@ -1,9 +1,11 @@
 """The fast link against the sample-by-sample one."""
 
-import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from contextlib import suppress
 
+import numpy as np
+import pytest
+
+from chanest_xr.errors import RecipeError
 from tests.oracles.comparing import worst_error_db
 from tests.support import recipe, reference_file
 
@@ -72,6 +74,63 @@ CASES = {
 }
 
 
+TINY = {"carrier__resource_blocks": 5, "samples": 2}
+MANY = {"antennas": {"tx": 16, "rx": 2, "transmit_power": "total"}, **TINY}
+SPARSE = {"elements": [[2, 0], [2, 3], [11, 2]], "period": 7, "boost_db": 3}
+CASES |= {
+    "few antennas in bundles": {"antennas__tx": 2, "precoding": {"bundle": 2}, "payload": "qpsk", **TINY},
+    "many antennas in bundles": {"precoding": {"layers": 3, "bundle": 2}, "payload": "1024qam", **MANY, **IMPAIRED},
+    "many antennas without a payload": {"precoding": {"layers": 2, "bundle": "wideband"}, **MANY},
+    "eigenvectors": {"precoding": {"layers": 2, "kind": "eigen", "bundle": 3}, "payload": "qpsk", **MANY},
+    "8 layers from 64 antennas": {
+        "antennas": {"tx": 64, "rx": 2},
+        "precoding": {"layers": 8, "bundle": 1},
+        "dmrs__length": 2,
+        "carrier__resource_blocks": 2,
+        "samples": 1,
+    },
+    "precoded echoes from earlier slots": {
+        **MANY,
+        "precoding": {"bundle": 2},
+        "payload": "qpsk",
+        "scenario__profiles": "TDL-E",
+        "scenario__delay_spread_ns": 10000,
+        "carrier__subcarrier_spacing_khz": 120,
+        "samples": 1,
+    },
+    "bundles without interference": {"precoding": {"bundle": 2}, "interference": False, "payload": "qpsk", **MANY},
+    "an allocation": {
+        "allocation": {"first_symbol": 1, "symbols": 9},
+        "dmrs__groups_without_data": 2,
+        "payload": "qpsk",
+        **TINY,
+    },
+    "boosted DM-RS in an empty slot": {"dmrs__groups_without_data": 3, "allocation__first_symbol": 2, **TINY},
+    "sparse elements": {"pilots": SPARSE, "antennas__tx": 2, **TINY},
+    "denoised elements": {"pilots": SPARSE, "receiver__input": "denoised_ls", "payload": "qpsk", **TINY},
+    "superimposed": {
+        "pilots": {"superimposed": 0.1},
+        "allocation__first_symbol": 1,
+        "antennas__tx": 4,
+        "payload": "qpsk",
+        **TINY,
+    },
+    "superimposed without data": {"pilots": {"superimposed": 0.3}, "antennas__tx": 2, **TINY},
+    "an interferer": {"interferer": {"inr_db": 95, "layers": 2}, "antennas__rx": 2, **TINY, **IMPAIRED},
+    "consecutive empty slots": {"frame__slots": 3, "pilots": {"symbols": [0, 13], "subcarrier_step": 4}, **TINY},
+    "a long frame": {"frame": {"slots": 3, "step": 99, "ahead": [1, 8]}, **TINY, "scenario__profiles": [ECHO]},
+    "a loaded frame": {"frame": {"slots": 2, "step": 3, "ahead": [1]}, "payload": "qpsk", **TINY, **IMPAIRED},
+    "precoders of each slot": {"frame__slots": 2, "precoding": {"bundle": 2}, "payload": "qpsk", **MANY, "samples": 1},
+    "OTFS": {
+        "waveform": "otfs",
+        "frame__slots": 2,
+        "payload": "qpsk",
+        "antennas__tx": 2,
+        "scenario__snr_db": 15,
+        **TINY,
+    },
+}
+
 SLOW = {"the widest grid", "payload", "4x4", "2000 ns at 5 kHz"}
 
 
@@ -93,6 +152,7 @@ WITH_PATHS = [
     {"payload": "qpsk", "receiver": {"timing": "first_path"}},
     {"interference": False, "label": "drop_precursors", "receiver": {"timing": "coherent_peak"}},
     {"pilots": {"symbols": [3, 4], "subcarrier_step": 5}, "receiver": {"cp_fraction": 0}},
+    {"precoding": {"kind": "eigen", "bundle": 3}, "frame": {"slots": 2}, "samples": 1},
 ]
 
 
@@ -104,58 +164,86 @@ def test_paths_files(file, settings):
     assert worst_error_db(made) < TOLERANCE_DB
 
 
-@st.composite
-def pilot_settings(draw):
-    if draw(st.booleans()):
-        step = draw(st.sampled_from([1, 2, 3, 5, 7, 8, 11, 12]))
-        symbols = draw(st.lists(st.integers(0, 11), min_size=1, max_size=4, unique=True))
-        return {"pilots": {"symbols": symbols, "subcarrier_step": step}}, draw(st.integers(1, min(8, step)))
-    length, first, kind = (draw(st.integers(least, least + 1)) for least in (1, 2, 1))
-    ports = draw(st.lists(st.integers(0, 2 * (kind + 1) * length - 1), min_size=1, max_size=8, unique=True))
-    additional = draw(st.integers(0, 1 if length == 2 else 5 - first))
-    dmrs = {"type": kind, "first_symbol": first, "length": length, "additional_positions": additional, "ports": ports}
-    return {"dmrs": dmrs}, len(ports)
+def test_awgn():
+    made = recipe(scenario={"profiles": "AWGN"}, antennas__rx=2, interferer={"inr_db": 3}, **IMPAIRED | TINY)
+    assert worst_error_db(made) < TOLERANCE_DB
 
 
-@st.composite
-def recipes(draw):
+def random_settings(random):
     def pick(*options):
-        return draw(st.sampled_from(options))
+        return options[random.integers(len(options))]
 
-    spacing = pick(15, 30, 60, 120)
-    pilots, tx = draw(pilot_settings())
+    def some(values, most):
+        return random.permutation(values)[: random.integers(1, most + 1)].tolist()
+
+    kind, length = pick(1, 2), pick(1, 2)
+    ports = some(2 * (kind + 1) * length, 8)
+    dmrs = {"type": kind, "first_symbol": pick(2, 3), "length": length, "ports": ports}
+    dmrs |= {"additional_positions": pick(0, 1, 1, 2, 3), "groups_without_data": pick(None, None, 2, 3)}
+    elements = [[symbol, pick(0, 1, 5)] for symbol in some(12, 4)]
+    pilots, layers = pick(
+        ({"dmrs": dmrs}, len(ports)),
+        ({"dmrs": dmrs}, len(ports)),
+        ({"pilots": {"symbols": some(12, 4), "subcarrier_step": pick(1, 2, 3, 5, 7, 8, 12)}}, pick(1, 2, 3, 7)),
+        ({"pilots": {"elements": elements, "period": pick(6, 7, 12), "boost_db": pick(0, 4)}}, pick(1, 2, 3)),
+        ({"pilots": {"superimposed": 0.2}}, pick(1, 2, 3, 4)),
+        ({"waveform": "otfs", "otfs": {"guard_ns": 1000}}, pick(1, 2)),
+    )
+    rx, spacing = pick(1, 2, 3), pick(15, 30, 60, 120)
+    # Eigenvectors beyond the channel's rank are not unique.
+    precoding = {"layers": layers, "kind": pick("random", "eigen" if layers <= rx else "random")}
+    precoding = pick(None, precoding | {"bundle": pick(1, 2, 4, "wideband")})
     profile = pick(*(f"{family}-{letter}" for family in ("TDL", "CDL") for letter in "ABCDE"), ECHO)
-    return recipe(
-        samples=2,
-        seed=draw(st.integers(0, 2**32)),
-        carrier={
+    scenario = {"profiles": [profile], "delay_spread_ns": {"min": 0, "max": pick(30, 2000, 10000)}}
+    scenario = pick(scenario, scenario, scenario, {"profiles": pick("UMa", "InH", "EVA")})
+    if "waveform" in pilots:
+        options = {"frame": {"slots": pick(1, 2)}}
+    else:
+        options = {
+            "precoding": precoding,
+            "frame": pick(None, None, {"slots": 2}, {"slots": 2, "step": 7}, {"ahead": [2]}),
+            "allocation": pick(None, None, {"first_symbol": pick(0, 1, 2), "symbols": pick(5, 8, 9, 10, 12)}),
+            "receiver__input": pick("ls", "denoised_ls"),
+        }
+    return {
+        "samples": 1,
+        "seed": random.integers(2**32),
+        "carrier": {
             "subcarrier_spacing_khz": spacing,
             "resource_blocks": pick(1, 2, 5, 9, 10, 18),
-            "cell_id": draw(st.integers(0, 1007)),
+            "cell_id": random.integers(1008),
             "cyclic_prefix": pick("normal", "extended") if spacing == 60 else "normal",
         },
+        "antennas": {
+            "tx": max(layers, pick(2, 3, 4, 8, 12)) if options.get("precoding") else layers,
+            "rx": rx,
+            "transmit_power": pick("per_layer", "total"),
+        },
+        "scenario": scenario | {"snr_db": pick(10, 60), "doppler_hz": pick(0, 100, 5000, 450 * spacing)},
+        "interferer": pick(None, None, {"inr_db": pick(5, 55), "layers": pick(1, 2)}),
+        "impairments": {
+            "frequency_offset_hz": pick(0, 0, -700, 50 * spacing),
+            "timing_error_samples": pick(0, -3, 20.4),
+        },
+        "interference": pick(True, True, True, False),
+        "receiver__timing": pick("strongest_path", "first_path", "coherent_peak"),
+        "receiver__cp_fraction": pick(0, 0.55, 1),
+        "label": pick("all_paths", "drop_precursors"),
+        "payload": pick("none", "16qam"),
         **pilots,
-        antennas={"tx": tx, "rx": pick(1, 2, 3)},
-        scenario={
-            "profiles": [profile],
-            "snr_db": pick(10, 100),
-            "delay_spread_ns": {"min": 0, "max": pick(30, 2000, 10000)},
-            "doppler_hz": pick(0, 100, 5000, 450 * spacing),
-        },
-        impairments={"frequency_offset_hz": pick(0, 0, -700, 50 * spacing), "timing_error_samples": pick(0, -3, 20.4)},
-        interference=pick(True, True, True, False),
-        receiver={
-            "input": pick("ls", "denoised_ls"),
-            "timing": pick("strongest_path", "first_path", "coherent_peak"),
-            "cp_fraction": pick(0, 0.55, 1),
-        },
-        label=pick("all_paths", "drop_precursors"),
-        payload=pick("none", "none", "16qam"),
-    )
+        **options,
+    }
+
+
+def random_recipe(seed):
+    """Draw until the keys go together."""
+    random = np.random.default_rng(seed)
+    while True:
+        with suppress(RecipeError):
+            return recipe(**random_settings(random))
 
 
 @pytest.mark.slow
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(recipes())
-def test_any_recipe(made):
-    assert worst_error_db(made) < TOLERANCE_DB
+@pytest.mark.parametrize("seed", range(80))
+def test_any_recipe(seed):
+    assert worst_error_db(random_recipe(seed)) < TOLERANCE_DB

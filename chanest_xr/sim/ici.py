@@ -1,4 +1,4 @@
-"""Multiplies pilot symbols by fixed functions of time, without leaving the frequency domain.
+"""ICI in an empty slot: multiplies pilot symbols by fixed functions of time, without leaving the frequency domain.
 
 That is a convolution over subcarriers, and the pilots repeat in blocks. So what a block gives to itself and to its two
 neighbours is one small matrix. What it gives to far blocks is smooth, and passes through a few numbers at each end.
@@ -7,8 +7,8 @@ neighbours is one small matrix. What it gives to far blocks is smooth, and passe
 import numpy as np
 import scipy.fft
 
-from chanest_xr.arrays import ComplexArray, FloatArray
-from chanest_xr.phy.pilots import PilotPattern
+from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
+from chanest_xr.phy.pilots import Lattice
 from chanest_xr.sim.polynomials import TOLERANCE
 
 _PILOTS_A_BLOCK = 16
@@ -27,25 +27,31 @@ def _main_directions(columns: ComplexArray) -> ComplexArray:
     return directions[:, powers >= min(TOLERANCE**2, powers[-1])]
 
 
-class Spreading:
+def _couplings(functions: FloatArray, block: IntArray, offsets: IntArray) -> ComplexArray:
+    """Return what the subcarriers of a block give to those of the blocks some subcarriers away.
+
+    The result is shaped (offset, function·subcarrier that gives, subcarrier that receives).
+    """
+    kernels = scipy.fft.fft(functions.astype(float), norm="forward")
+    lags = np.add.outer(offsets, block - block[:, None])
+    return kernels[:, lags % kernels.shape[1]].swapaxes(0, 1).reshape(len(offsets), -1, len(block))
+
+
+class Leakage:
     """Gives Σ_function DFT(function · IDFT(its own spectrum)) on the pilots' subcarriers."""
 
-    def __init__(self, pilots: PilotPattern, functions: FloatArray) -> None:
+    def __init__(self, pilots: Lattice, functions: FloatArray) -> None:
         """`functions` are shaped (function, time in the FFT window)."""
         groups, count = pilots.group_subcarriers.shape
-        wanted = max(_PILOTS_A_BLOCK // (groups * pilots.code_subcarriers), -(-_LEAST_BLOCK_WIDTH // pilots.spacing))
-        self._per_block = min(wanted * pilots.code_subcarriers, count)
-        self._blocks = -(-count // self._per_block)
-        self.padded_pilots = self._blocks * self._per_block
+        cells = max(_PILOTS_A_BLOCK // (groups * pilots.code_subcarriers), -(-_LEAST_BLOCK_WIDTH // pilots.spacing))
+        per_block = min(cells * pilots.code_subcarriers, count)
+        self._blocks = -(-count // per_block)
+        self.padded_pilots = self._blocks * per_block
 
-        # (distance in blocks, function·group·pilot that gives, group·pilot that receives)
-        within = pilots.group_subcarriers[:, : self._per_block].ravel()
-        reach = max(self._blocks - 1, 1)
-        distances = np.arange(-reach, reach + 1)
-        lags = np.add.outer(distances * wanted * pilots.spacing, within - within[:, None])
-        kernels = scipy.fft.fft(functions.astype(float), norm="forward")
-        couplings = kernels[:, lags % kernels.shape[1]].swapaxes(0, 1).reshape(len(distances), -1, len(within))
-
+        farthest = max(self._blocks - 1, 1)
+        distances = np.arange(-farthest, farthest + 1)
+        first_block = pilots.group_subcarriers[:, :per_block].ravel()
+        couplings = _couplings(functions, first_block, distances * cells * pilots.spacing)
         is_near = np.abs(distances) <= 1
         self._near = _as_reals(couplings[is_near])
         self._far = self._factor(couplings * ~is_near[:, None, None])
