@@ -282,8 +282,8 @@ def refuse_seconds(recipe: "Recipe") -> None:
 
 
 CHECKS = (
-    _every_setting_has_an_effect,
     _keys_go_together,
+    _every_setting_has_an_effect,
     _layers_suit_the_antennas,
     _allocation_fits,
     _pilots_fit,

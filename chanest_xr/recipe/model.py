@@ -133,7 +133,7 @@ class Recipe(Section, metaclass=_HidesPydantic):
     def _without_idle_settings(cls, settings: dict[str, Any], where: str, overrides: Mapping[str, Any]) -> "Recipe":
         """Return the recipe, less the settings that overriding its channels or its waveform has left without effect."""
         changed = flatten(overrides)
-        while True:
+        for _ in range(len(flatten(settings))):
             try:
                 return cls.from_dict(settings, where)
             except RecipeError as error:
@@ -144,6 +144,7 @@ class Recipe(Section, metaclass=_HidesPydantic):
                 if "waveform" not in idle.causes and any(is_within(key, idle.section) for key in changed):
                     raise
                 remove(settings, idle.section)
+        return cls.from_dict(settings, where)
 
     def _noting(self, overrides: Mapping[str, Any]) -> "Recipe":
         """Return the recipe with a note of what was overridden, where a comparison with a pipeline cannot tell it."""

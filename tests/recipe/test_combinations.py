@@ -19,7 +19,7 @@ ELEMENTS = {"elements": [[2, 0], [11, 2]], "period": 4}
     ({"antennas.tx": 8, "precoding.layers": 7}, ["precoding.layers is 7", "6 ports"]),
     ({"antennas.tx": 2, "precoding.bundle": "narrow"}, ["precoding.bundle", "wideband"]),
     ({"pilots": ELEMENTS, "allocation.symbols": 10}, ["pilots.elements", "allocation", "0 to 9"]),
-    ({"pilots": {"symbols": [0], "subcarrier_step": 2}, "allocation.first_symbol": 1}, ["pilots.symbols", "allocation"]),
+    ({"pilots": {"symbols": [0], "subcarrier_step": 2}, "allocation.first_symbol": 1}, ["pilots.sym", "allocation"]),
     ({"allocation.first_symbol": 3}, ["dmrs.first_symbol", "allocation"]),
     ({"allocation": {"first_symbol": 2, "symbols": 13}}, ["allocation.first_symbol", "allocation.symbols"]),
     ({"scenario.profiles": "AWGN", "precoding.layers": 1}, ["precoding", "scenario.profiles", "AWGN"]),
