@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from chanest_xr.errors import EstimatorError, NotApplicable
+from chanest_xr.estimators.protocol import Grid, Observation
+from chanest_xr.estimators.robust_mmse import RobustMmse
+from chanest_xr.phy.frame import Frame
+from chanest_xr.phy.patterns import MaskedPilots
+from tests.estimators.observing import observed
+from tests.support import error_db, recipe
+
+SLOW = {"profiles": "TDL-C", "delay_spread_ns": 100, "doppler_hz": 50, "snr_db": 10}
+
+
+def made(**settings):
+    carrier = {"subcarrier_spacing_khz": 30, "resource_blocks": 24}
+    return recipe(**{"samples": 30, "carrier": carrier, "scenario": SLOW} | settings)
+
+
+def errors_db(estimator=None, **settings):
+    observation, h_true = observed(made(**settings))
+    return error_db((estimator or RobustMmse())(observation), h_true), error_db(observation.h_input, h_true)
+
+
+@pytest.mark.parametrize("snr", [-5, 10, 25])
+def test_it_keeps_the_share_of_the_noise_that_lies_within_a_prefix(snr):
+    # A third of the subcarriers on two symbols are pilots, and the prefix is 7% of the delays. That makes 3.4
+    # modes in a window, and at a high SNR its edges let in up to three more.
+    noise_left_db = -snr + 10 * np.log10(9 / 128 * 3 / 2)
+    assert noise_left_db - 2 < errors_db(scenario__snr_db=snr, scenario__doppler_hz=5)[0] < noise_left_db + 3
+
+
+@pytest.mark.parametrize("impairment", [{"frequency_offset_hz": 600}, {"timing_error_samples": 17}])
+def test_it_measures_the_frequency_offset_and_the_mean_delay(impairment):
+    assert errors_db(impairments=impairment)[0] < errors_db()[0] + 0.7
+
+
+def test_it_follows_fast_fading():
+    ours, of_input = errors_db(scenario__doppler_hz=800, scenario__snr_db=25)
+    assert ours < of_input - 1
+
+
+def test_a_span_and_a_window_that_suit_the_channel_gain():
+    assert errors_db(RobustMmse(12, 800), scenario__snr_db=0)[0] < errors_db(scenario__snr_db=0)[0] - 2.5
+    assert RobustMmse(12, 800).name == "robust_mmse(window_blocks=12, delay_span_ns=800)"
+
+
+@pytest.mark.parametrize("settings", [
+    {"antennas__tx": 8, "dmrs__length": 2},
+    {"antennas__tx": 2, "pilots": {"symbols": [3], "subcarrier_step": 7}},
+])  # fmt: skip
+def test_it_beats_the_input_on_any_pilots(settings):
+    ours, of_input = errors_db(samples=10, scenario__snr_db=5, **settings)
+    assert ours < of_input - 1
+
+
+def test_it_serves_a_mask_on_a_grid_of_any_shape_and_scale():
+    random = np.random.default_rng(0)
+    frame = Frame(MaskedPilots.of(random.random((21, 101)) < 0.1, 30))
+    h_true = 1e-20 * np.exp(1j * np.add.outer(0.2 * np.arange(101), 0.05 * np.arange(21))) * np.ones((9, 2, 1, 1, 1))
+    noisy = h_true + 1e-21 * random.normal(size=(*h_true.shape, 2)) @ [1, 1j] / 2**0.5
+    h_pilot = np.complex64(noisy[:, :, 0, frame.pilot_subcarriers, frame.pilot_symbols])
+    observation = Observation(Grid(101, 21, 2, 1, frame), np.complex64(noisy), h_pilot)
+    assert error_db(RobustMmse()(observation), h_true) < -28
+
+
+def test_a_sample_has_the_same_bits_in_any_batch_and_silence_gives_zero():
+    observation, _ = observed(made(scenario__doppler_hz={"min": 5, "max": 900}, antennas__tx=2))
+    few = replace(observation, h_input=observation.h_input[7:9], raw_pilots=observation.h_pilot[7:9])
+    np.testing.assert_array_equal(RobustMmse()(few), RobustMmse()(observation)[7:9])
+    assert not RobustMmse()(replace(few, raw_pilots=0 * few.h_pilot)).any()
+
+
+@pytest.mark.parametrize("arguments", [(0,), (2.5,), (4, 2.6e-6), (4, "cp"), (4, float("nan"))])
+def test_settings_that_make_no_sense_are_refused(arguments):
+    with pytest.raises(EstimatorError, match="but must be"):
+        RobustMmse(*arguments)
+
+
+def test_otfs_is_refused():
+    with pytest.raises(NotApplicable, match="OTFS"):
+        RobustMmse().flops_on(Grid(288, 14, 1, 1, made(waveform="otfs").sent_frame))
