@@ -12,7 +12,13 @@ def test_positions_have_the_strides_of_the_first_release():
     assert positions(Stream.NOISE, subcarrier=3300, symbol=14, rx=8)[5, 3, 2] == 4096 * (16 * 2 + 3) + 5
 
 
-@pytest.mark.parametrize("outside", [{"rx": 65}, {"tx": 9}, {"path": 1025}, {"ray": np.array([-1])}])
+def test_larger_shapes_move_no_draw_and_repeat_none():
+    fading = positions(Stream.FADING, path=2, tx=64, rx=64, ray=100)
+    assert len(np.unique(fading)) == fading.size
+    assert fading[1, 2, 9, 3] == 1024 * 8 * 8 * 32 + ((8 + 2) * 8 + 1) * 32 + 3
+
+
+@pytest.mark.parametrize("outside", [{"rx": 65}, {"tx": 65}, {"path": 1025}, {"ray": np.array([-1])}])
 def test_an_index_outside_a_streams_shape_is_refused(outside):
     with pytest.raises(IndexError, match=next(iter(outside))):
         positions(Stream.FADING, **{"path": 1, "tx": 1, "rx": 1, "ray": 1} | outside)

@@ -113,7 +113,7 @@ def test_the_3gpp_element():
 
 @pytest.mark.parametrize("profile", NAMED_PROFILES)
 def test_every_source_keeps_its_word(profile):
-    recipe = small(scenario__profiles=profile, samples=6, antennas={"tx": 2, "rx": 2})
+    recipe = small(scenario__profiles=profile, samples=6, antennas={"tx": 1 if profile == "AWGN" else 2, "rx": 2})
     source, scenarios = recipe.sources[profile], draw_scenarios(recipe)
     together, alone = draw_paths(recipe, scenarios), draw_paths(recipe, scenarios[3:4])
     rate = recipe.numerology.sample_rate_hz

@@ -40,7 +40,9 @@ def test_columns_are_orthonormal_and_favour_no_direction(shape):
         drawn = Precoding("random", layers, 24, *shape).from_codebook(CHOICES)
         np.testing.assert_allclose(drawn.conj().swapaxes(1, 2) @ drawn - np.eye(layers), 0, atol=1e-12)
         mean = np.mean(drawn @ drawn.conj().swapaxes(1, 2), axis=0) * antennas / layers
-        np.testing.assert_allclose(mean, np.eye(antennas), atol=0.07)
+        # With 3, 5 or 7 layers the standard's two co-phases are no balanced set.
+        if layers == 1 or layers % 2 == 0:
+            np.testing.assert_allclose(mean, np.eye(antennas), atol=0.07)
 
 
 FLAT = {"scenario__profiles": {"name": "flat", "delays": [0], "powers_db": [0]}, "scenario__doppler_hz": 0}

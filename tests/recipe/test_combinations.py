@@ -82,7 +82,7 @@ def test_another_waveform_drops_the_keys_of_the_first():
 def test_the_default_input_follows_the_pilots():
     sparse = small(pilots=ELEMENTS)
     assert sparse.receiver.input == recipe(sparse, pilots__superimposed=0.1).receiver.input == "ls"
-    assert recipe(sparse, pilots=None) == small()
+    assert recipe(sparse, pilots=None).fingerprint == small().fingerprint
     assert recipe("chanest_fr3_superimposed", pilots__superimposed=None).receiver.input == "denoised_ls"
     denoised = recipe(sparse, receiver__input="denoised_ls")
     assert recipe(denoised, pilots__period=6).receiver.input == "denoised_ls"

@@ -18,16 +18,16 @@ SPEED = DOPPLER * 299_792_458 / 7e9
     (2, 1, 1, 2, False), (2, 1, 0, 3, False), (2, 1, 2, 3, False), (2, 1, 3, 2, False), (2, 2, 1, 2, False),
     (1, 2, 1, 3, False), (2, 1, 1, 2, True), (2, 1, 2, 2, True), (1, 1, 3, 2, True), (2, 2, 1, 2, True),
 ])  # fmt: skip
-def test_pilots(kind, length, additional, first, extended):
-    ports = min(8, 2 * (kind + 1) * length)
-    ours = Dmrs(Numerology(60, 6, extended), tuple(range(ports)), kind, first, length, additional, cell_id=77).grid(
-        slot=3
-    )
+@pytest.mark.parametrize("shorter_by", range(9))
+def test_pilots(kind, length, additional, first, extended, shorter_by):
+    ports, end = 1 if shorter_by else min(8, 2 * (kind + 1) * length), (12 if extended else 14) - shorter_by
+    settings = {"cell_id": 77, "slot": 3, "allocation": (0, max(end, 5))}
+    ours = Dmrs(Numerology(60, 6, extended), tuple(range(ports)), kind, first, length, additional, **settings).grid()
     for port in range(ports):
         config = phy.nr.PUSCHConfig()
         config.carrier.subcarrier_spacing, config.carrier.n_size_grid, config.carrier.n_cell_id = 60, 6, 77
         config.carrier.cyclic_prefix, config.carrier.slot_number = "extended" if extended else "normal", 3
-        config.symbol_allocation = [0, 12 if extended else 14]
+        config.symbol_allocation = [0, max(end, 5)]
         dmrs = config.dmrs
         dmrs.config_type, dmrs.length, dmrs.additional_position, dmrs.type_a_position = kind, length, additional, first
         dmrs.num_cdm_groups_without_data, dmrs.dmrs_port_set = kind + 1, [port]
@@ -39,7 +39,7 @@ def our_channels(base, profile, **overrides):
     conditions = {"scenario__profiles": profile, "scenario__doppler_hz": DOPPLER, "scenario__delay_spread_ns": 300}
     made = recipe(base, samples=SAMPLES, **conditions | overrides)
     fading = draw_paths(made, draw_scenarios(made))
-    gains = fading.gains(np.tile(np.arange(STEPS) * STEP_S * 61.44e6, (SAMPLES, 1)))
+    gains = fading.gains(np.zeros(SAMPLES), np.arange(STEPS) * STEP_S * 61.44e6)
     gains = gains.reshape(SAMPLES, -1, made.antennas.tx, made.antennas.rx, STEPS).transpose(0, 3, 2, 1, 4)
     return gains, fading.delays[0] / 61.44e6
 
