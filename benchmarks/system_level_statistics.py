@@ -11,7 +11,7 @@ from sionna import phy
 from sionna.phy.channel import gen_single_sector_topology, tr38901
 
 import chanest_xr as cx
-from chanest_xr.channels.system_level.drop import by_state, drop_users
+from chanest_xr.channels.system_level.users import by_state, drop_users
 from chanest_xr.phy.numerology import SPEED_OF_LIGHT_MPS
 from chanest_xr.sim.scenarios import draw_scenarios
 
@@ -83,7 +83,7 @@ def our_batch(recipe, scenarios):
     (source,) = recipe.sources.values()
     users, rate = drop_users(source.environment, scenarios["seed"]), recipe.numerology.sample_rate_hz
     by_rays = pd.concat(
-        pd.DataFrame(of_our_rays(source.rays(state, users.at(rows))), index=rows)
+        pd.DataFrame(of_our_rays(source.rays(state, users.at(rows), users.seeds[rows])), index=rows)
         for rows, state in by_state(source.environment, users)
     )
     paths = source.draw(scenarios)
@@ -125,6 +125,11 @@ def upright_topology(name, users):
     topology = gen_single_sector_topology(users, 1, scenario, **layout, **speeds)
     for orientations in topology[2:4]:
         orientations[..., 1:] = 0
+    if name in ("UMa", "UMi"):
+        # This layout leaves indoor users on the ground. They get the floors of Sionna's calibration drops.
+        random = phy.config.np_rng
+        floors = random.integers(0, random.integers(4, 9, users))
+        topology[0][:, 0, 2] += 3 * torch.from_numpy(floors) * topology[5][:, 0]
     return topology
 
 

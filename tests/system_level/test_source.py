@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from numpy.lib.recfunctions import append_fields
 
 import chanest_xr as cx
 from chanest_xr.channels.system_level import SYSTEM_LEVEL_NAMES
 from chanest_xr.channels.system_level.clusters import draw_clusters, split_strongest
-from chanest_xr.channels.system_level.drop import drop_users
-from chanest_xr.channels.system_level.large_scale import draw_large_scale
+from chanest_xr.channels.system_level.rays import cluster_angles_deg, direct_angles_deg
+from chanest_xr.channels.system_level.users import draw_large_scale, drop_users
 from chanest_xr.errors import RecipeError
 from chanest_xr.sim.scenarios import draw_scenarios
 from tests.support import draw_paths, error_db, small
@@ -96,3 +97,35 @@ def test_a_lazy_dataset_has_the_users_conditions_and_unit_mean_power():
 def test_a_carrier_outside_the_model_is_refused(name, carrier_ghz):
     with pytest.raises(RecipeError, match=rf"frequency_ghz .*is {carrier_ghz}, but .* {name} only from 0.5 to"):
         urban(name, carrier__frequency_ghz=carrier_ghz)
+
+
+def test_users_above_the_base_station_are_reached_from_below():
+    place = urban("UMi").sources["UMi"].environment
+    users = drop_users(place, np.arange(200))
+    _, _, zod, zoa = direct_angles_deg(place.layout, users)
+    np.testing.assert_allclose(users.distance_m / np.tan(np.radians(zod)), users.height_m - 10)
+    np.testing.assert_allclose(zod + zoa, 180)
+
+
+def test_a_weak_line_of_sight_does_not_scatter_the_zeniths():
+    place = urban("SMa").sources["SMa"].environment
+    state, users = place.states["line_of_sight"], drop_users(place, np.arange(300))
+
+    def zenith_spread(k_factor_db):
+        scale = replace(draw_large_scale(place, state, users), k_factor_db=np.full(300, k_factor_db))
+        clusters = draw_clusters(state, scale, users.seeds)
+        return cluster_angles_deg(state, scale, clusters, direct_angles_deg(place.layout, users), users.seeds)[3].std()
+
+    # The report's polynomial is zero at −9.98 dB, and would make the ratio several hundred.
+    assert zenith_spread(-9.98) / zenith_spread(-5.0) == pytest.approx(1, abs=0.3)
+
+
+def test_an_interferer_has_the_samples_delays_and_powers_but_its_own_rays():
+    made = urban("InH", samples=20)
+    scenarios, own = drawn(made)
+    others = append_fields(scenarios, "user_seed", scenarios["seed"], usemask=False)
+    others["seed"] += 1
+    interfering = made.sources["InH"].draw(others)
+    np.testing.assert_array_equal(interfering.delays, own.delays)
+    np.testing.assert_allclose(*(np.sum(abs(paths.amplitudes) ** 2, axis=-1) for paths in (interfering, own)))
+    assert (interfering.shifts != own.shifts)[own.amplitudes[:, :, 0] != 0].all()

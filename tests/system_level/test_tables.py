@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 from scipy.stats import norm, spearmanr
 
-from chanest_xr.channels.system_level.drop import drop_users
 from chanest_xr.channels.system_level.environments import SYSTEM_LEVEL_NAMES, environment
-from chanest_xr.channels.system_level.large_scale import draw_large_scale
+from chanest_xr.channels.system_level.users import draw_large_scale, drop_users
 from tests.support import reference_file
 
 USERS = 20_000
@@ -98,3 +97,44 @@ def test_suburban_line_of_sight_probability():
     expected = np.exp(-1.656e-3 * outdoors.distance_m)
     for band in (outdoors.distance_m < 300, outdoors.distance_m > 500):
         assert outdoors.unobstructed[band].mean() == pytest.approx(expected[band].mean(), abs=2 / np.sqrt(band.sum()))
+
+
+def test_indoor_users_of_cities_are_spread_over_floors():
+    for name in SYSTEM_LEVEL_NAMES:
+        users = drop_users(environment(name, 7), np.arange(USERS))
+        if name not in ("UMa", "UMi"):
+            assert np.ptp(users.height_m) == 0
+            continue
+        # A building has 4 to 8 floors of 3 m, so the mean is 1.5 + 3·(6 − 1)/2. The standard error is 0.04 m.
+        assert set(users.height_m[users.indoor]) == set(1.5 + 3 * np.arange(8))
+        assert users.height_m[users.indoor].mean() == pytest.approx(9, abs=0.15)
+        assert set(users.height_m[~users.indoor]) == {1.5}
+        assert (users.height_m > 10).mean() == pytest.approx(0.376, abs=0.015)
+
+
+def test_urban_zeniths_of_departure_follow_the_users_height():
+    """Tables 7.5-7 and 7.5-8, written out."""
+    for name in ("UMa", "UMi"):
+        place = environment(name, 10)
+        users = drop_users(place, np.arange(2000))
+        drawn = draw_large_scale(place, place.states["outdoor_to_indoor"], users)
+        km, height = users.distance_m / 1000, users.height_m
+        if name == "UMa":
+            clear, hidden = (np.maximum(-0.5, -2.1 * km - 0.01 * (height - 1.5) + mean) for mean in (0.75, 0.9))
+            offset = 1.7 - 10 ** (-0.574 * np.log10(1000 * km) + 1.9 - 0.07 * (height - 1.5))
+        else:
+            clear = np.maximum(-0.21, -14.8 * km + 0.01 * abs(height - 10) + 0.83)
+            hidden = np.maximum(-0.5, -3.1 * km + 0.01 * np.maximum(height - 10, 0) + 0.2)
+            offset = -(10 ** (-1.5 * np.log10(1000 * km) + 3.3))
+        np.testing.assert_allclose(
+            np.log10(drawn.median_zsd_deg), np.where(users.unobstructed, clear, hidden), atol=1e-9
+        )
+        np.testing.assert_allclose(drawn.zod_offset_deg, offset * ~users.unobstructed, atol=1e-9)
+
+
+def test_high_floors_of_a_macrocell_see_the_base_station_more_often():
+    users = drop_users(environment("UMa", 7), np.arange(20 * USERS))
+    far = users.indoor & (abs(users.distance_m - 208) < 30)
+    top, low = (users.unobstructed[far & floors].mean() for floors in (users.height_m == 19.5, users.height_m < 13))
+    # Table 7.4.2-1 at 200 m outdoors: 1 + 0.65^1.5 · 5/4 · 2³ · exp(−4/3) = 2.38. The standard error is 0.07.
+    assert top / low == pytest.approx(2.38, abs=0.25)

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from chanest_xr.arrays import FloatArray, IntArray
 from chanest_xr.channels.system_level.environments import State
-from chanest_xr.channels.system_level.large_scale import LargeScale
+from chanest_xr.channels.system_level.users import LargeScale
 from chanest_xr.draws import Stream, uniform
 
 LATEST_DELAY_NS = 100_000.0

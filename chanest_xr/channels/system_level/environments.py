@@ -24,9 +24,12 @@ class Layout:
     least_distance_m: float
     base_station_height_m: float
     user_height_m: float
+    """Outdoors, and on the ground floor."""
     indoor_share: float
     building_depth_m: float
     """How far from the outer wall an indoor user can be."""
+    fewest_floors: int = 1
+    most_floors: int = 1
 
     @property
     def height_difference_m(self) -> float:
@@ -35,12 +38,15 @@ class Layout:
 
 @dataclass(frozen=True)
 class DepartureZenith:
-    """The distribution of log10(ZSD / 1°). Its mean changes with distance, down to a floor."""
+    """The distribution of log10(ZSD / 1°). Its mean changes with distance and with height, down to a floor."""
 
     mean: float
     deviation: float
     per_km: float = 0.0
     floor: float = -inf
+    pivot_height_m: float = 0.0
+    per_m_above: float = 0.0
+    per_m_below: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +67,8 @@ class State:
     deviations: dict[str, float]
     correlations: dict[str, dict[str, float]]
     """Each pair once. Those left out are zero."""
+    least_zenith_k_db: float = -inf
+    """The least K that equation 7.5-15 is given. Its polynomial, which divides the zeniths, is zero at −10 dB."""
 
     @property
     def has_line_of_sight(self) -> bool:
@@ -74,6 +82,7 @@ class State:
 @dataclass(frozen=True, eq=False)
 class Environment:
     name: str
+    version: int
     highest_carrier_ghz: float
     log_carrier: float
     """What the tables' pairs multiply their second number by."""
@@ -100,6 +109,7 @@ def environment(name: str, carrier_ghz: float) -> Environment:
     table = _at_carrier(table, log_carrier)
     return Environment(
         name,
+        table.get("version", 1),
         carrier["highest_ghz"],
         log_carrier,
         Layout(**table["layout"]),

@@ -1,27 +1,35 @@
 """Runs the steps of TR 38.901, 7.5 for a batch of samples."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from chanest_xr.arrays import ComplexArray, FloatArray
+from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
 from chanest_xr.channels.rays import Rays, paths_of
 from chanest_xr.channels.source import (
     GEOMETRY_SETTINGS,
     MOTION_SETTINGS,
+    ChannelRecipe,
     ChannelSource,
     Scenarios,
     line_of_sight_phasors,
 )
-from chanest_xr.channels.system_level.angles import cluster_angles_deg, direct_angles_deg, ray_phasors, unit_vectors
 from chanest_xr.channels.system_level.clusters import (
     LATEST_DELAY_NS,
     draw_clusters,
     rms_delay_spread_ns,
     split_strongest,
 )
-from chanest_xr.channels.system_level.drop import Users, by_state, drop_users
-from chanest_xr.channels.system_level.environments import LOWEST_CARRIER_GHZ, Environment, State, environment
-from chanest_xr.channels.system_level.large_scale import draw_large_scale
-from chanest_xr.channels.system_level.polarization import direct_transfer, scattered_transfer
+from chanest_xr.channels.system_level.environments import LOWEST_CARRIER_GHZ, State, environment
+from chanest_xr.channels.system_level.rays import (
+    cluster_angles_deg,
+    direct_angles_deg,
+    direct_transfer,
+    ray_phasors,
+    scattered_transfer,
+    unit_vectors,
+)
+from chanest_xr.channels.system_level.users import Users, by_state, draw_large_scale, drop_users
 from chanest_xr.phy.paths import Paths
 
 
@@ -31,9 +39,10 @@ class SystemLevel(ChannelSource):
     settings = MOTION_SETTINGS | GEOMETRY_SETTINGS | {"scenario.line_of_sight_phase"}
     conditions = ("delay_spread", "line_of_sight", "indoor", "distance")
 
-    @property
-    def environment(self) -> Environment:
-        return environment(self.name, self.recipe.frequency_ghz)
+    def __init__(self, recipe: ChannelRecipe, name: str) -> None:
+        super().__init__(recipe, name)
+        self.environment = environment(name, recipe.frequency_ghz)
+        self.version = self.environment.version
 
     @property
     def latest_delay_ns(self) -> float:
@@ -59,19 +68,25 @@ class SystemLevel(ChannelSource):
         return dict(zip(self.conditions, (delay_spread, line_of_sight, users.indoor, users.distance_m), strict=True))
 
     def draw(self, scenarios: Scenarios) -> Paths:
-        users = drop_users(self.environment, scenarios["seed"])
+        seeds = scenarios["seed"]
+        users = drop_users(self.environment, seeds)
+        if "user_seed" in (scenarios.dtype.names or ()):
+            # An interferer's channel has the sample's conditions, but its own directions and phases.
+            same_conditions = drop_users(self.environment, scenarios["user_seed"])
+            users = replace(same_conditions, azimuth_deg=users.azimuth_deg, turn_deg=users.turn_deg)
         # Angles at the user are relative to its array, and so its heading must be.
         turned = scenarios.copy()
         turned["travel_azimuth"] -= users.turn_deg
         groups = list(by_state(self.environment, users))
-        parts = [paths_of(self.recipe, turned[rows], self.rays(state, users.at(rows))) for rows, state in groups]
+        parts = [
+            paths_of(self.recipe, turned[rows], self.rays(state, users.at(rows), seeds[rows])) for rows, state in groups
+        ]
         return Paths.joined(parts, [rows for rows, _ in groups])
 
-    def rays(self, state: State, users: Users) -> Rays:
-        """Return the rays of users who share a state. A line of sight is the last path."""
-        seeds = users.seeds
+    def rays(self, state: State, users: Users, seeds: IntArray) -> Rays:
+        """Return the rays of users who share a state. The seeds give angles and phases. A line of sight comes last."""
         large_scale = draw_large_scale(self.environment, state, users)
-        clusters = draw_clusters(state, large_scale, seeds)
+        clusters = draw_clusters(state, large_scale, users.seeds)
         paths = split_strongest(state, clusters)
         direct_deg = direct_angles_deg(self.environment.layout, users)
         angles_deg = cluster_angles_deg(state, large_scale, clusters, direct_deg, seeds)

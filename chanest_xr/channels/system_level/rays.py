@@ -1,4 +1,4 @@
-"""The directions of the clusters and their rays (TR 38.901, 7.5, steps 7 and 8)."""
+"""The rays' directions, phases and cross-polarisation (TR 38.901, 7.5, steps 7 to 11)."""
 
 from math import prod
 
@@ -8,10 +8,9 @@ from scipy.special import ndtri
 
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
 from chanest_xr.channels.system_level.clusters import MOST_CLUSTERS, SUB_CLUSTER_OF_RAY, Clusters, ScatteredPaths
-from chanest_xr.channels.system_level.drop import Users
 from chanest_xr.channels.system_level.environments import Layout, State
-from chanest_xr.channels.system_level.large_scale import LargeScale
-from chanest_xr.draws import Stream, bits, uniform
+from chanest_xr.channels.system_level.users import LargeScale, Users
+from chanest_xr.draws import PHASES, Stream, bits, uniform
 from chanest_xr.phy.antennas import direction_of_phasors, precise_phasors
 from chanest_xr.phy.clusters import RAY_OFFSETS
 
@@ -23,13 +22,13 @@ _ZENITH_COMPENSATION = (1.3086, 0.0339, -0.0077, 0.0002)
 _SLOT_BITS = 0x1F
 _RANDOM_BITS = 0x3FFFFFE0
 _OFFSETS = RAY_OFFSETS[np.argsort(SUB_CLUSTER_OF_RAY, kind="stable")]
-SUB_CLUSTER_OF_SLOT = np.sort(SUB_CLUSTER_OF_RAY)
+_SUB_CLUSTER_OF_SLOT = np.sort(SUB_CLUSTER_OF_RAY)
 """A path lists its rays by sub-cluster. One that is a sub-cluster leaves the others' slots empty."""
 
 
 def direct_angles_deg(layout: Layout, users: Users) -> FloatArray:
     """Return the four angles of the straight line, (angle, user). Those at the user are relative to its array."""
-    below_horizon = np.degrees(np.arctan2(layout.height_difference_m, users.distance_m))
+    below_horizon = np.degrees(np.arctan2(layout.base_station_height_m - users.height_m, users.distance_m))
     at_user = users.azimuth_deg + 180 - users.turn_deg
     return np.array([users.azimuth_deg, at_user, 90 + below_horizon, 90 - below_horizon])
 
@@ -44,7 +43,7 @@ def _distances_from_centre(state: State, large_scale: LargeScale, clusters: Clus
     zeniths = weakness / state.zenith_scaling
     if large_scale.k_factor_db is not None:
         azimuths /= polyval(large_scale.k_factor_db, _AZIMUTH_COMPENSATION)[:, None]
-        zeniths /= polyval(large_scale.k_factor_db, _ZENITH_COMPENSATION)[:, None]
+        zeniths /= polyval(np.maximum(large_scale.k_factor_db, state.least_zenith_k_db), _ZENITH_COMPENSATION)[:, None]
     return np.array([azimuths, azimuths, zeniths, zeniths])
 
 
@@ -78,7 +77,7 @@ def _coupling(paths: ScatteredPaths, seeds: IntArray) -> IntArray:
     drawn = bits(seeds, Stream.RAY_COUPLING, np.arange(prod(shape)).reshape(shape).swapaxes(0, 1))
     keys = np.ascontiguousarray(drawn, "<u8").view("<u4")
     keys &= _RANDOM_BITS
-    keys |= (np.outer(paths.sub_cluster >= 0, SUB_CLUSTER_OF_SLOT) << 30 | np.arange(len(_OFFSETS))).astype(np.uint32)
+    keys |= (np.outer(paths.sub_cluster >= 0, _SUB_CLUSTER_OF_SLOT) << 30 | np.arange(len(_OFFSETS))).astype(np.uint32)
     keys.sort(axis=-1)
     return (keys & _SLOT_BITS).swapaxes(0, 1)
 
@@ -107,3 +106,28 @@ def unit_vectors(phasors: ComplexArray) -> tuple[FloatArray, FloatArray]:
     zeniths.imag = np.abs(zeniths.imag)
     at_base_station, at_user = direction_of_phasors(azimuths, zeniths)
     return at_base_station, at_user
+
+
+def scattered_transfer(state: State, paths: ScatteredPaths, seeds: IntArray) -> ComplexArray:
+    """Return how each ray passes the two fields on, (user, path, ray, 2, 2)."""
+    sub_cluster = paths.sub_cluster[:, None]
+    in_use = (sub_cluster < 0) | (sub_cluster == _SUB_CLUSTER_OF_SLOT)
+    amplitudes = np.sqrt(paths.powers / in_use.sum(axis=1))[..., None] * in_use
+
+    positions = np.arange(in_use.size).reshape(in_use.shape)
+    scores = ndtri(uniform(seeds, Stream.CROSS_POLARIZATION, positions))
+    ratios_db = state.means["XPR"] + state.deviations["XPR"] * scores
+    leaks = amplitudes * np.exp(-np.log(10) / 20 * ratios_db)
+
+    # Each quarter of a draw gives one of the four phases.
+    quarters = bits(seeds, Stream.RAY_PHASE, positions).astype("<u8", copy=False).view("<u2")
+    transfer = PHASES.take(quarters & (len(PHASES) - 1)).reshape(*amplitudes.shape, 4)
+    transfer *= np.stack([amplitudes, leaks, leaks, amplitudes], axis=-1)
+    return transfer.reshape(*amplitudes.shape, 2, 2)
+
+
+def direct_transfer(amplitudes: ComplexArray) -> ComplexArray:
+    """Return the line of sight as the first ray of a path, (user, 1, ray, 2, 2) (equation 7.5-29)."""
+    transfer = np.zeros((len(amplitudes), 1, len(_SUB_CLUSTER_OF_SLOT), 2, 2), complex)
+    transfer[:, 0, 0] = np.multiply.outer(amplitudes, [[1, 0], [0, -1]])
+    return transfer
