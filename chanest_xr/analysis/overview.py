@@ -24,6 +24,7 @@ from chanest_xr.analysis.predictability import Predictability, feature_names, pr
 from chanest_xr.analysis.scanning import Scan, scan
 from chanest_xr.analysis.sensitivity import sensitivity
 from chanest_xr.dataset.identity import Identity, identify
+from chanest_xr.dataset.labels import has
 from chanest_xr.opening import Data, open_dataset
 
 _LABELS = ("split", "seed", "position")
@@ -155,5 +156,5 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
 def _sample_table(dataset: xr.Dataset, conditions: Conditions, scanned: Scan) -> pd.DataFrame:
     columns: dict[str, np.ndarray] = {"sample": dataset["sample"].to_numpy()}
     columns |= {name: condition.to_numpy() for name, condition in conditions.items()}
-    columns |= {name: dataset[name].to_numpy() for name in _LABELS if name in dataset.variables}
+    columns |= {name: dataset[name].to_numpy() for name in _LABELS if has(dataset, name)}
     return pd.DataFrame(columns | dict(scanned.measured.items()), copy=False)

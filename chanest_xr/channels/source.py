@@ -28,6 +28,7 @@ SOURCE_SETTINGS = {
     "scenario.delay_spread_ns": "it scales only TDL-A to CDL-E and custom profiles with `delays`. Others fix their own",
     "scenario.doppler_hz": _HAVE_OWN_DOPPLER,
     "scenario.speed_mps": _HAVE_OWN_DOPPLER,
+    "scenario.base_stations": "it chooses among the transmitters of scenario.paths",
     "scenario.line_of_sight_phase": "the phases of these paths are given",
 }
 """The keys that only some sources read, each with the reason that a user gets for setting it in vain."""

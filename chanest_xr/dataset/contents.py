@@ -8,9 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from chanest_xr.arrays import FloatArray, IntArray
-from chanest_xr.dataset.originals import label_hashes, labels_of
+from chanest_xr.dataset.labels import has
+from chanest_xr.dataset.originals import OTHER_VERSIONS, hashed_labels, label_hashes, labels_of
 from chanest_xr.dataset.simulating import simulate
 from chanest_xr.dataset.streaming import Block, Stream
+from chanest_xr.errors import RecipeError
 from chanest_xr.fields import TENSORS
 from chanest_xr.metrics import nmse_and_correlation
 from chanest_xr.recipe import Recipe
@@ -57,7 +59,7 @@ class Contents:
 
     @cached_property
     def _hashes(self) -> IntArray:
-        return self.measured["digest"].to_numpy() + label_hashes(self._dataset, labels_of(self._dataset))
+        return self.measured["digest"].to_numpy() + label_hashes(self._dataset, hashed_labels(self._dataset))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -93,15 +95,26 @@ def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
 
 def simulated_again(dataset: xr.Dataset, recipe: Recipe) -> xr.Dataset | None:
     """Return the recipe's own samples in the places of a Dataset's, or None if some are not the recipe's."""
-    whole = simulate(recipe)
+    return _same_samples(dataset, simulate(recipe))
+
+
+def _as_stored(dataset: xr.Dataset, recipe: Recipe) -> xr.Dataset | None:
+    """Return the same samples of a store that another version made, if one that has them was opened."""
+    stores = [store for store in list(OTHER_VERSIONS) if store.attrs["fingerprint"] == recipe.fingerprint]
+    found = (_same_samples(dataset, store) for store in stores)
+    return next((samples for samples in found if samples is not None), None)
+
+
+def _same_samples(dataset: xr.Dataset, whole: xr.Dataset) -> xr.Dataset | None:
     key = "seed" if "seed" in dataset else "sample"
-    rows = pd.Index(whole[key].to_numpy()).get_indexer(dataset[key].to_numpy())
-    return None if (rows < 0).any() else whole.isel(sample=rows)
+    known, firsts = np.unique(whole[key].to_numpy(), return_index=True)
+    rows = pd.Index(known).get_indexer(dataset[key].to_numpy())
+    return None if (rows < 0).any() else whole.isel(sample=firsts[rows])
 
 
 def departing_labels(dataset: xr.Dataset, original: xr.Dataset) -> list[str]:
     """Return the conditions that differ. One that the original lacks was filled in by joining, or added."""
-    shared = [name for name in labels_of(dataset) if name in original]
+    shared = [name for name in labels_of(dataset) if has(original, name)]
     return [name for name in shared if not _agree(dataset[name].to_numpy(), original[name].to_numpy())]
 
 
@@ -117,8 +130,13 @@ def beside(dataset: xr.Dataset, original: xr.Dataset) -> tuple[xr.Dataset, dict[
 
 
 def departures(dataset: xr.Dataset, recipe: Recipe) -> list[str]:
-    """Simulate a Dataset's samples again, and name what differs."""
-    if (original := simulated_again(dataset, recipe)) is None:
+    """Name what differs from a recipe's own samples. Raise RecipeError if those cannot be had here."""
+    try:
+        original = simulated_again(dataset, recipe)
+    except RecipeError:
+        if (original := _as_stored(dataset, recipe)) is None:
+            raise
+    if original is None:
         return ["seed"]
     if not has_same_grid(dataset, original):
         return ["grid"]

@@ -13,18 +13,19 @@ import numpy as np
 import xarray as xr
 
 from chanest_xr.dataset.contents import Contents, departures, tensors_of
-from chanest_xr.dataset.originals import original_of
-from chanest_xr.dataset.recipes import by_recipe, parse_recipe, recipe_of
+from chanest_xr.dataset.originals import hashed_labels, original_of
+from chanest_xr.dataset.recipes import parts_of, recipe_of, stated_recipe
 from chanest_xr.dataset.schema import attributes, recipe_attributes, require
-from chanest_xr.errors import RecipeError
+from chanest_xr.errors import RecipeError, StoreError
 from chanest_xr.fields import FIELDS
 from chanest_xr.recipe import Recipe
+from chanest_xr.recipe.stored import GIVEN_PROFILE, version_note
 
 SIMULATED, UNSEEN, IMPORTED, OWN, JOINED, EDITED = "simulated", "unseen", "imported", "own", "joined", "edited"
 UNCONFIRMED = "unconfirmed"
 """The source of samples that name a recipe which cannot be simulated here, as when its paths file is absent."""
 OWN_NAME = "own_data"
-_DERIVED_ATTRIBUTES = ("recipe", "title", "samples", "edited", "part")
+_DERIVED_ATTRIBUTES = ("recipe", "versions", "title", "samples", "edited", "part", "hashed")
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,10 @@ def _stated(attrs: Mapping[str, Any], samples: int) -> Identity:
     name = str(attrs.get("name", OWN_NAME))
     title = attrs.get("title", name)
     source = str(attrs.get("source", OWN))
-    if source in (SIMULATED, UNSEEN) and "recipe" in attrs:
-        recipe = parse_recipe(attrs["recipe"])
+    if source in (SIMULATED, UNSEEN) and (recipe := stated_recipe(attrs)):
         title = attrs.get("title", recipe.title) if name == recipe.name else name
+        if (note := version_note(recipe)) and note not in title:
+            title = f"{title}, {note}"
         samples = recipe.samples if source == SIMULATED else samples
     edited = tuple(filter(None, str(attrs.get("edited", "")).split(", ")))
     return Identity(name, title, str(attrs.get("fingerprint", "none")), source, attrs.get("samples", samples), edited)
@@ -112,13 +114,16 @@ def _of_one_part(part: xr.Dataset, recipe: Recipe | None) -> Identity:
     """Return the identity of samples that share a recipe, with a stand-in for a fingerprint that only reading gives."""
     if known := known_identity(part):
         return known
-    if recipe is None:
-        stated = stated_identity(part)
-        return stated if stated.source == IMPORTED else replace(stated, source=OWN)
+    stated = stated_identity(part)
+    # An imported file may bring the recipe of its pilots. Its values are the file's, whatever that recipe gives.
+    if stated.source == IMPORTED:
+        return stated
+    if recipe is None or GIVEN_PROFILE in recipe.sources:
+        return replace(stated, source=OWN)
     identity = _stated(_as_named(recipe_attributes(recipe), part), recipe.samples)
     try:
         changes = departures(part, recipe)
-    except RecipeError:
+    except (RecipeError, StoreError):
         return replace(identity, source=UNCONFIRMED)
     return _edited(identity, changes) if changes else _with_part(identity, part)
 
@@ -147,7 +152,7 @@ def _has_its_stated_nmse(dataset: xr.Dataset, contents: Contents) -> bool:
 
 
 def _by_recipes(dataset: xr.Dataset, contents: Contents) -> Identity:
-    parts = [_of_one_part(dataset.isel(sample=positions), recipe) for recipe, positions in by_recipe(dataset)]
+    parts = [_of_one_part(part, recipe) for recipe, _, part in parts_of(dataset)]
     same = len({(part.fingerprint, part.source) for part in parts}) == 1
     whole = replace(parts[0], part=None) if same else _joined(parts)
     if all(part.source in (SIMULATED, UNSEEN) for part in parts):
@@ -172,13 +177,14 @@ def identify(dataset: xr.Dataset) -> Identity:
 def _attributes(identity: Identity, dataset: xr.Dataset) -> dict[str, Any]:
     attrs = {key: value for key, value in dataset.attrs.items() if key not in _DERIVED_ATTRIBUTES}
     if recipe := recipe_of(dataset):
-        attrs["recipe"] = recipe_attributes(recipe)["recipe"]
+        attrs |= {key: value for key, value in recipe_attributes(recipe).items() if key in ("recipe", "versions")}
     attrs |= attributes(identity.name, identity.fingerprint, identity.source)
     optional = {
         "title": identity.title != identity.name and identity.title,
         "samples": identity.source != SIMULATED and identity.samples,
         "edited": ", ".join(identity.edited),
         "part": identity.part,
+        "hashed": identity.source != SIMULATED and " ".join(hashed_labels(dataset)),
     }
     return attrs | {key: value for key, value in optional.items() if value}
 

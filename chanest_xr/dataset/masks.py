@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from chanest_xr.arrays import BoolArray, TextArray
+from chanest_xr.dataset.labels import has
 from chanest_xr.dataset.recipes import recipes_of
 from chanest_xr.errors import DataError
 from chanest_xr.sim.scenarios import category_names
@@ -33,8 +34,9 @@ def columns_of(data: Labelled) -> dict[str, xr.Variable]:
 
 def _column(data: Labelled, name: str) -> np.ndarray:
     columns = columns_of(data)
-    if name not in columns:
-        raise DataError(f"Cannot select by {name!r}. The samples have {', '.join(columns) or 'no coordinates'}.")
+    if name not in columns or not has(data, name):
+        known = ", ".join(column for column in columns if has(data, column))
+        raise DataError(f"Cannot select by {name!r}. The samples have {known or 'no coordinates'}.")
     return columns[name].to_numpy()
 
 

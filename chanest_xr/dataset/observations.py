@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 from chanest_xr.dataset.antennas import antennas_of
+from chanest_xr.dataset.labels import along
 from chanest_xr.dataset.recipes import by_recipe, recipe_of
 from chanest_xr.dataset.schema import require
 from chanest_xr.dataset.streaming import Block
@@ -14,6 +16,7 @@ from chanest_xr.errors import DataError
 from chanest_xr.estimators.protocol import Grid, Observation
 from chanest_xr.packing import unpack, unpack_links
 from chanest_xr.phy.frame import Frame
+from chanest_xr.phy.patterns import MaskedPilots
 from chanest_xr.recipe import Recipe
 
 
@@ -21,31 +24,65 @@ def _has_whole_pilots(dataset: xr.Dataset, frame: Frame) -> bool:
     """Say whether the pilots, and all that they cover, are there."""
     whole = {"symbol": frame.shape[0], "subcarrier": frame.shape[1], "pilot": len(frame.pilot_symbols)}
     intact = all(dim in dataset.dims and np.array_equal(dataset[dim], np.arange(size)) for dim, size in whole.items())
-    return intact and "h_pilot" in dataset and len(antennas_of(dataset)[0]) == frame.layers
+    if not (intact and "h_pilot" in dataset and len(antennas_of(dataset)[0]) == frame.layers):
+        return False
+    places = {"pilot_symbol": frame.pilot_symbols, "pilot_subcarrier": frame.pilot_subcarriers[0]}
+    return all(
+        np.array_equal(along(dataset.variables[name], "pilot"), places[name]) for name in places if name in dataset
+    )
+
+
+def _masked_frame(dataset: xr.Dataset, layers: int) -> Frame | None:
+    """Return the frame of the `pilot_mask` that `from_arrays` was given, if all its pilots are still on the grid."""
+    if not {"h_pilot", "pilot_symbol", "pilot_subcarrier"} <= set(dataset.variables) or "pilot_value" in dataset:
+        return None
+    # Joining Datasets whose masks differ gives the pilots' places a sample axis.
+    if "sample" in dataset["pilot_symbol"].dims + dataset["pilot_subcarrier"].dims:
+        return None
+    symbols, subcarriers = (
+        dataset.get_index(dim).get_indexer_for(along(dataset.variables[f"pilot_{dim}"], "pilot"))
+        for dim in ("symbol", "subcarrier")
+    )
+    if min(symbols.min(), subcarriers.min()) < 0:
+        return None
+    mask = np.zeros((dataset.sizes["symbol"], dataset.sizes["subcarrier"]), bool)
+    mask[symbols, subcarriers] = True
+    spacing_khz = dataset.attrs.get("spacing_khz", 30)
+    return Frame(MaskedPilots.of(mask, spacing_khz, layers)) if mask.sum() == dataset.sizes["pilot"] else None
 
 
 def _grid(dataset: xr.Dataset, recipe: Recipe | None) -> Grid:
     tx, rx = antennas_of(dataset)
     shape = dataset.sizes.get("subcarrier", 1), dataset.sizes.get("symbol", 1), len(rx), len(tx)
     if recipe is None:
-        return Grid(*shape)
+        masked = _masked_frame(dataset, len(tx))
+        return Grid(*shape, masked, interference=masked is None)
     frame = recipe.sent_frame if _has_whole_pilots(dataset, recipe.sent_frame) else None
     has_interferer = recipe.interferer is not None
     return Grid(*shape, frame, recipe.receiver.cp_fraction, recipe.label, recipe.interference, has_interferer)
 
 
+def _whatever_is_sent(grid: Grid) -> Grid:
+    """Return what the parts of a joined Dataset must share. Each is scored with its own payload and interference."""
+    frame = grid.frame and replace(grid.frame, payload="none")
+    return replace(grid, frame=frame, interference=True, interferer=False)
+
+
 def grid_of(dataset: xr.Dataset) -> Grid:
-    """Describe a Dataset's grid. Refuse one that joins samples of several."""
+    """Describe a Dataset's grid. Refuse one that joins several. It has a payload only if all parts have it."""
     recipes = [recipe for recipe, _ in by_recipe(dataset)] or [recipe_of(dataset)]
     first, *others = [_grid(dataset, recipe) for recipe in recipes]
     for recipe, grid in zip(recipes[1:], others, strict=True):
-        if grid != first:
+        if _whatever_is_sent(grid) != _whatever_is_sent(first):
             names = [each.title if each else "data without a recipe" for each in (recipes[0], recipe)]
             raise DataError(
                 f"This Dataset joins {names[0]} and {names[1]}, whose grids, pilots or labels differ. "
                 "Use each part alone."
             )
-    return first
+    grids = [first, *others]
+    frame = first.frame if len({grid.payload for grid in grids}) == 1 else _whatever_is_sent(first).frame
+    flags = {name: any(getattr(grid, name) for grid in grids) for name in ("interference", "interferer")}
+    return replace(first, frame=frame, **flags)
 
 
 class Observer:

@@ -1,5 +1,6 @@
 """Tells, without reading a tensor, that a Dataset's samples are still as they were opened."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,17 +10,35 @@ import pandas as pd
 import xarray as xr
 
 from chanest_xr.arrays import IntArray
+from chanest_xr.dataset.labels import has
 from chanest_xr.dataset.lazy import SampleArray, reading_of
 from chanest_xr.dataset.masks import columns_of
-from chanest_xr.fields import CONDITIONS, TENSORS
+from chanest_xr.dataset.recipes import stated_recipe
+from chanest_xr.fields import CONDITIONS, IMPAIRMENTS, TENSORS
+from chanest_xr.recipe.stored import StoredRecipe
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+OTHER_VERSIONS: deque[xr.Dataset] = deque(maxlen=8)
+"""The last stores opened whose sources differ here. Only they can vouch for their samples in memory."""
 
 
 def labels_of(dataset: xr.Dataset) -> list[str]:
     """Return the coordinates that define a sample and are known before its tensors are."""
     columns = columns_of(dataset)
     return [name for name in (*CONDITIONS, "position", "split", "seed") if name in columns and name != "timing_offset"]
+
+
+def hashed_labels(dataset: xr.Dataset) -> list[str]:
+    """Return the labels that a Dataset's checksums and fingerprint cover.
+
+    Data with checksums lists them, so that a condition which a later version fills in does not look like an edit.
+    """
+    present = labels_of(dataset)
+    if "hashed" not in dataset.attrs:
+        return [name for name in present if "checksum" in dataset or has(dataset, name)]
+    listed = [name for name in dataset.attrs["hashed"].split() if name in present]
+    added = [name for name in present if name not in listed and has(dataset, name)]
+    return listed + [name for name in added if name not in IMPAIRMENTS or dataset[name].any()]
 
 
 def label_hashes(dataset: xr.Dataset, names: Iterable[str]) -> IntArray:
@@ -49,6 +68,12 @@ def mark_original(dataset: xr.Dataset) -> None:
     for name, variable in dataset.variables.items():
         if name in TENSORS and (reading := reading_of(variable.data)):
             variable.data = SampleArray.of(replace(reading, original=original), variable.data)
+    if (
+        isinstance(stated_recipe(dataset.attrs), StoredRecipe)
+        and dataset.attrs.get("source") == "simulated"
+        and original_of(dataset)
+    ):
+        OTHER_VERSIONS.appendleft(dataset.copy(deep=True))
 
 
 def original_of(dataset: xr.Dataset) -> Original | None:

@@ -9,13 +9,15 @@ from chanest_xr.arrays import IntArray, TextArray
 from chanest_xr.dataset.classes import as_ours
 from chanest_xr.dataset.contents import sample_digests
 from chanest_xr.dataset.identity import OWN_NAME, with_identity
+from chanest_xr.dataset.labels import in_stored_order
 from chanest_xr.dataset.recipes import recipes_of
 from chanest_xr.dataset.streaming import Block, Stream
 from chanest_xr.errors import DataError
 from chanest_xr.fields import CONDITIONS, FIELDS, TENSORS
 from chanest_xr.packing import channel_coordinates
 from chanest_xr.recipe import Recipe
-from chanest_xr.sim.splits import SPLITS, stratified_splits
+from chanest_xr.recipe.fingerprints import SPLIT_CONDITIONS, cells_are_too_small
+from chanest_xr.sim.splits import SPLITS, balanced_splits, stratified_splits
 
 COMPLEX_DIMS = ("sample", "rx", "tx", "subcarrier", "symbol")
 _PAIR = ("h_input", "h_true")
@@ -82,16 +84,17 @@ def _splits(dataset: xr.Dataset) -> TextArray:
     firsts = np.sort(first)
     columns = {name: dataset[name].to_numpy()[firsts] for name in CONDITIONS if name in dataset}
     profiles = np.unique(columns.get("profile", np.zeros(len(distinct))).astype(str), return_inverse=True)[1]
-    amounts = [columns[name] for name in ("snr", "doppler", "delay_spread") if name in columns]
+    amounts = [columns[name] for name in SPLIT_CONDITIONS if name in columns] or [np.zeros(len(distinct))]
     default = Recipe()
     shares = [getattr(default.split, name) for name in SPLITS]
-    dealt = stratified_splits(default.seed, shares, profiles, amounts or [np.zeros(len(distinct))])
+    few = cells_are_too_small(len(distinct), profiles.max() + 1, len(amounts), shares)
+    dealt = (balanced_splits if few else stratified_splits)(default.seed, shares, profiles, amounts)
     return np.array(SPLITS, object)[dealt[np.searchsorted(firsts, first)[which]]]
 
 
 def completed(dataset: xr.Dataset) -> xr.Dataset:
     """Return a Dataset with the labels that all our tools rely on. Only a missing `seed` costs a pass over it."""
-    dataset = _with_packed_tensors(as_ours(dataset.copy()))
+    dataset = _with_packed_tensors(in_stored_order(as_ours(dataset.copy())))
     has_samples = "h_input" in dataset and set(dataset["h_input"].dims) == set(TENSORS["h_input"].dims)
     if not has_samples or not dataset.sizes["sample"]:
         return dataset

@@ -5,6 +5,7 @@ the coordinate `recipe`.
 """
 
 import json
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,7 @@ from chanest_xr.arrays import IntArray, TextArray
 from chanest_xr.draws import sample_seeds
 from chanest_xr.recipe import Recipe
 from chanest_xr.recipe.sections import default_input
+from chanest_xr.recipe.stored import stored_recipe
 
 
 def _changes(settings: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
@@ -24,14 +26,14 @@ def _changes(settings: dict[str, Any], defaults: dict[str, Any]) -> dict[str, An
 
 @lru_cache(maxsize=64)
 def recipe_label(recipe: Recipe) -> str:
-    """Return a recipe as short JSON: its name, and the keys that are not at their defaults."""
+    """Return a recipe as short JSON: its name, the keys that are not at their defaults, and its versions."""
     defaults = Recipe().to_dict()
     defaults["receiver"]["input"] = default_input(recipe.to_dict())
     sections = {
         key: _changes(value, defaults.get(key, {})) if isinstance(value, dict) else value
         for key, value in _changes(recipe.portable().to_dict(), defaults).items()
     }
-    return json.dumps({"name": recipe.name} | sections)
+    return json.dumps({"name": recipe.name} | sections | ({"versions": recipe.versions} if recipe.versions else {}))
 
 
 def shared_recipe_column(recipe: Recipe, samples: int) -> TextArray:
@@ -40,8 +42,15 @@ def shared_recipe_column(recipe: Recipe, samples: int) -> TextArray:
 
 
 @lru_cache(maxsize=64)
-def parse_recipe(text: str) -> Recipe:
-    return Recipe.from_dict(json.loads(text), "the dataset's recipe")
+def parse_recipe(text: str, versions: str = "{}") -> Recipe:
+    """Return the recipe of a label, or of the attributes `recipe` and `versions`."""
+    settings = json.loads(text)
+    return stored_recipe(settings, settings.pop("versions", None) or json.loads(versions))
+
+
+def stated_recipe(attrs: Mapping[Any, Any]) -> Recipe | None:
+    """Return the recipe that a Dataset's attributes name."""
+    return parse_recipe(attrs["recipe"], attrs.get("versions", "{}")) if "recipe" in attrs else None
 
 
 def _labels(data: xr.Dataset | xr.DataArray) -> TextArray:
@@ -50,10 +59,10 @@ def _labels(data: xr.Dataset | xr.DataArray) -> TextArray:
     variables = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
     if "recipe" in variables:
         return np.broadcast_to(variables["recipe"].to_numpy().astype(object, copy=False), count)
-    labels = np.full(count, data.attrs.get("recipe"), object)
-    if "recipe" in data.attrs and "seed" in variables:
+    recipe = stated_recipe(data.attrs)
+    labels = np.full(count, recipe and recipe_label(recipe), object)
+    if recipe and "seed" in variables:
         # The attribute says nothing of samples that were joined on from elsewhere.
-        recipe = parse_recipe(data.attrs["recipe"])
         labels[~np.isin(np.ravel(variables["seed"]), sample_seeds(recipe.seed, np.arange(recipe.samples)))] = None
     return labels
 
@@ -62,7 +71,7 @@ def _recipe(label: Any, data: xr.Dataset | xr.DataArray) -> Recipe | None:
     """The attribute is preferred where it is the same recipe, since it also says where a paths file lies."""
     if not isinstance(label, str) or not label:
         return None
-    stated = parse_recipe(data.attrs["recipe"]) if "recipe" in data.attrs else None
+    stated = stated_recipe(data.attrs)
     return stated if stated and recipe_label(stated) == label else parse_recipe(label)
 
 
@@ -74,6 +83,16 @@ def by_recipe(data: xr.Dataset | xr.DataArray) -> list[tuple[Recipe | None, IntA
     else:
         codes, texts = pd.factorize(labels, use_na_sentinel=False)
     return [(_recipe(text, data), np.flatnonzero(codes == code)) for code, text in enumerate(texts)]
+
+
+def parts_of(dataset: xr.Dataset) -> Iterator[tuple[Recipe | None, IntArray, xr.Dataset]]:
+    """Yield each recipe, the positions of its samples, and those samples without a payload that only others have."""
+    found = by_recipe(dataset)
+    for recipe, positions in found:
+        part = dataset.isel(sample=positions) if len(found) > 1 else dataset
+        if recipe and recipe.payload == "none":
+            part = part.drop_dims(["rx_channel", "tx_channel"], errors="ignore")
+        yield recipe, positions, part
 
 
 def recipe_column(dataset: xr.Dataset) -> TextArray:
@@ -90,7 +109,7 @@ def recipe_column(dataset: xr.Dataset) -> TextArray:
 def recipes_of(data: xr.Dataset | xr.DataArray) -> list[Recipe]:
     """Return the recipes of the samples. A selection of no samples still has that of its attributes."""
     if not data.sizes.get("sample", 1):
-        return [parse_recipe(data.attrs["recipe"])] if "recipe" in data.attrs else []
+        return [recipe] if (recipe := stated_recipe(data.attrs)) else []
     return [recipe for recipe, _ in by_recipe(data) if recipe]
 
 

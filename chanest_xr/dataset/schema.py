@@ -10,8 +10,9 @@ import numpy as np
 import xarray as xr
 
 from chanest_xr.dataset.classes import as_ours
+from chanest_xr.dataset.labels import OPTIONAL, has
 from chanest_xr.dataset.masks import columns_of
-from chanest_xr.dataset.originals import mark_original
+from chanest_xr.dataset.originals import hashed_labels, mark_original
 from chanest_xr.dataset.recipes import recipe_column
 from chanest_xr.errors import DataError
 from chanest_xr.fields import CONDITIONS, FIELDS, IMPAIRMENTS, TENSORS
@@ -105,6 +106,8 @@ def attributes(name: str, fingerprint: str, source: str) -> dict[str, Any]:
 
 def recipe_attributes(recipe: Recipe) -> dict[str, Any]:
     attrs = attributes(recipe.name, recipe.fingerprint, "simulated") | {"recipe": json.dumps(recipe.to_dict())}
+    if recipe.versions:
+        attrs["versions"] = json.dumps(recipe.versions)
     if paths := recipe.scenario.paths:
         attrs["skipped_positions"] = paths.skipped
     return attrs | ({"title": recipe.title} if recipe.title != recipe.name else {})
@@ -122,11 +125,13 @@ def assemble(arrays: Mapping[str, Any], attrs: Mapping[str, Any]) -> xr.Dataset:
     return as_opened(labelled(arrays, attrs))
 
 
-def _add_absent_impairments(dataset: xr.Dataset) -> None:
-    """Stores of format 1 have none, and xarray joins only Datasets that have the same coordinates."""
-    for name in IMPAIRMENTS:
-        if name not in dataset.variables:
-            dataset.coords[name] = "sample", np.broadcast_to(0.0, dataset.sizes["sample"]), FIELDS[name].attrs
+def _add_absent_conditions(dataset: xr.Dataset) -> None:
+    """xarray joins only Datasets that have the same coordinates. These take no memory."""
+    if "checksum" in dataset.variables:
+        dataset.attrs.setdefault("hashed", " ".join(hashed_labels(dataset)))
+    for name, value in (dict.fromkeys(IMPAIRMENTS, 0.0) | dict.fromkeys(OPTIONAL, np.float32("nan"))).items():
+        if not has(dataset, name):
+            dataset.coords[name] = "sample", np.broadcast_to(value, dataset.sizes["sample"]), FIELDS[name].attrs
 
 
 def as_opened(dataset: xr.Dataset) -> xr.Dataset:
@@ -137,15 +142,15 @@ def as_opened(dataset: xr.Dataset) -> xr.Dataset:
     if "sample" in dataset.dims:
         if "recipe" in dataset.attrs and "recipe" not in dataset.variables:
             dataset.coords["recipe"] = "sample", recipe_column(dataset), FIELDS["recipe"].attrs
-        if "recipe" in dataset.attrs:
-            _add_absent_impairments(dataset)
+        if "recipe" in dataset.variables:
+            _add_absent_conditions(dataset)
         mark_original(dataset)
     return as_ours(dataset)
 
 
 def conditions_of(dataset: xr.Dataset) -> list[str]:
     """Return the conditions that the samples have: those of the table, then the user's own coordinates."""
-    columns = [name for name in columns_of(dataset) if name in dataset.coords]
+    columns = [name for name in columns_of(dataset) if name in dataset.coords and has(dataset, name)]
     return [name for name in CONDITIONS if name in columns] + [name for name in columns if name not in FIELDS]
 
 
@@ -154,5 +159,5 @@ def require(dataset: xr.Dataset, names: list[str], purpose: str) -> None:
     if not dataset.sizes.get("sample"):
         how = "no samples" if "sample" in dataset.dims else "no sample dimension (select with a list: sample=[3])"
         raise DataError(f"The dataset or selection has {how}, so there is nothing for {purpose}.")
-    if missing := [name for name in names if name not in dataset.variables]:
+    if missing := [name for name in names if not has(dataset, name)]:
         raise DataError(f"The dataset has no {' and no '.join(missing)}, which {purpose} needs.")

@@ -11,6 +11,7 @@ from chanest_xr.dataset.recipes import recipe_of, recipes_of
 from chanest_xr.errors import RecipeError
 from chanest_xr.opening import named_recipe
 from chanest_xr.recipe import Recipe
+from chanest_xr.recipe.stored import to_simulate, why_not_reproducible
 from chanest_xr.store.location import Location
 from chanest_xr.store.reader import open_store
 
@@ -33,6 +34,10 @@ def find_recipe(
         return FoundRecipe(Recipe.load(os.fspath(source), overrides))  # type: ignore[arg-type]
     dataset = open_store(location)
     recipe = _only_recipe(dataset, location)
+    if obstacle := why_not_reproducible(recipe):
+        if why_not_reproducible(today := to_simulate(recipe)):
+            raise RecipeError(f"{location} cannot be made again: {obstacle}.")
+        return FoundRecipe(Recipe.load(today, overrides), f"The samples will differ from {location}: {obstacle}.")
     return FoundRecipe(Recipe.load(recipe, overrides), _caveat(dataset, recipe, location))
 
 

@@ -23,7 +23,7 @@ from chanest_xr.phy.pilots import PilotPattern
 from chanest_xr.recipe import physics
 from chanest_xr.recipe.checks import CHECKS, UNREAD_BY_WAVEFORM, IdleSetting, refuse_seconds
 from chanest_xr.recipe.distributions import Distribution, bounds, converted
-from chanest_xr.recipe.fingerprints import deciding_settings, fingerprint
+from chanest_xr.recipe.fingerprints import deciding_settings, fingerprint, splits_version
 from chanest_xr.recipe.keys import flatten, is_within, nest
 from chanest_xr.recipe.overrides import ALTERNATIVES, apply_overrides, remove
 from chanest_xr.recipe.readers import Refusal, Section, boolean, integer, list_of, one_line, one_of, spell
@@ -215,7 +215,10 @@ class Recipe(Section, metaclass=_HidesPydantic):
     @property
     def versions(self) -> dict[str, int]:
         """The version of each part of this library that decides the recipe's values, if it is past the first."""
-        return {name: source.version for name, source in self.sources.items() if source.version > 1}
+        versions = {name: source.version for name, source in self.sources.items()}
+        shares = [share for _, share in self.split]
+        versions["splits"] = splits_version(self.samples, len(self.scenario.profiles), shares, self.scenario.paths)
+        return {name: version for name, version in versions.items() if version > 1}
 
     def differences(self, other: "Recipe", *, ignoring: Iterable[str] = ()) -> dict[str, Any]:
         """Return this recipe's value of each dotted key in which the two differ, and None for a key that it lacks.

@@ -15,7 +15,7 @@ from chanest_xr.channels.user_paths.files import BadPaths
 from chanest_xr.channels.user_paths.sionna import read_sionna_arrays
 from chanest_xr.channels.user_paths.table import PathTable
 from chanest_xr.errors import RecipeError
-from chanest_xr.recipe.readers import Refusal, Section, integer, number, refuse
+from chanest_xr.recipe.readers import Reader, Refusal, Section, integer, number, refuse
 
 _Count = Annotated[int, Read(integer(0, 2**63 - 1))]
 _BaseStations = tuple[int, ...] | None
@@ -89,7 +89,7 @@ class PathsFile(Section):
         )
 
 
-def read_paths_file(value: Any, earlier_keys: ValidationInfo) -> Any:
+def _read_paths_file(value: Any, earlier_keys: ValidationInfo) -> Any:
     """Read and describe the file at a path. A description is taken as it is, and compared when the file is opened."""
     base_stations = earlier_keys.data.get("base_stations")
     if isinstance(value, dict | PathsFile):
@@ -105,6 +105,15 @@ def read_paths_file(value: Any, earlier_keys: ValidationInfo) -> Any:
         return PathsFile.of(_read_table(Path(file), base_stations), file, base_stations)
     except BadPaths as cause:
         raise Refusal(f"is {file}, which cannot be used: {cause}") from None
+
+
+class _PathsReader(Reader):
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        """Unlike other readers, it is also given the section's earlier keys."""
+        return Read(_read_paths_file).__get_pydantic_core_schema__(source, handler)
+
+
+paths_file = _PathsReader("a .npz or .mat file, or a DeepMIMO folder", Path)
 
 
 def _read_table(path: Path, base_stations: _BaseStations) -> PathTable:

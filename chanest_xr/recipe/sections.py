@@ -10,7 +10,7 @@ from chanest_xr.phy.antennas import AntennaArray
 from chanest_xr.phy.correlation import LEVELS
 from chanest_xr.phy.profiles import SCALABLE_NAMES, TDL_NAMES, Profile, custom_profile
 from chanest_xr.recipe.distributions import Distribution, Span, condition
-from chanest_xr.recipe.paths_file import PathsFile, read_paths_file
+from chanest_xr.recipe.paths_file import PathsFile, paths_file
 from chanest_xr.recipe.readers import (
     Reader,
     Refusal,
@@ -292,7 +292,9 @@ class Scenario(Section):
     """stratified is a Latin hypercube. Lists stay balanced in both."""
     profiles: Annotated[tuple[str | CustomProfile, ...], list_of(_PROFILE, MAX_PROFILES)] = TDL_NAMES
     """The channel models, as a balanced choice."""
-    paths: Annotated[PathsFile | None, Reader("a .npz or .mat file, or a DeepMIMO folder", read_paths_file)] = None
+    base_stations: Annotated[tuple[int, ...] | None, list_of(integer(0, 10**6), distinct=True, ascending=True)] = None
+    """Which of the transmitters in `paths` to read, counted from 0. By default, all."""
+    paths: Annotated[PathsFile | None, paths_file] = None
     """Ray-traced paths in place of the profiles. A relative path starts at the recipe file's folder."""
     snr_db: Annotated[Distribution, condition(-50, 300, "dB")] = Span(min=-10, max=30)
     delay_spread_ns: Annotated[Distribution, condition(0, 10_000, "ns")] = Span(min=10, max=2000)

@@ -8,7 +8,6 @@ from pydantic import Field
 from chanest_xr.channels import NAMED_PROFILES, SOURCE_SETTINGS, ChannelRecipe, ChannelSource, Scenarios, source_of
 from chanest_xr.errors import RecipeError
 from chanest_xr.phy.paths import Paths
-from chanest_xr.recipe.keys import flatten, is_within
 from chanest_xr.recipe.model import Recipe
 from chanest_xr.recipe.sections import CustomProfile, Scenario, taps_of
 
@@ -19,12 +18,13 @@ GIVEN_PROFILE = "given"
 class _AbsentSource(ChannelSource):
     """Stands in for a source that is not here, so that its samples keep their grid and pilots."""
 
-    conditions = ("delay_spread",)
+    settings = frozenset(SOURCE_SETTINGS)
+    conditions: tuple[str, ...] = ("delay_spread",)
 
-    def __init__(self, recipe: ChannelRecipe, name: str, settings: frozenset[str]) -> None:
+    def __init__(self, recipe: ChannelRecipe, name: str) -> None:
         super().__init__(recipe, name)
-        self.settings = settings
         if name == GIVEN_PROFILE:
+            self.settings = frozenset()
             self.conditions = ("delay_spread", "doppler", "speed")
 
     def draw(self, scenarios: Scenarios) -> Paths:
@@ -48,8 +48,7 @@ class StoredRecipe(Recipe):
 
     scenario: _StoredScenario = _StoredScenario()
     made_with: tuple[tuple[str, int], ...] = Field((), exclude=True)
-    source_settings: frozenset[str] = Field(frozenset(), exclude=True)
-    """The keys that its sources read."""
+    """Its `versions`, as pairs."""
 
     @property
     def versions(self) -> dict[str, int]:
@@ -63,7 +62,7 @@ class StoredRecipe(Recipe):
         if not self.absent_profiles:
             return super().sources_for(channels)
         sources = [
-            _AbsentSource(channels, str(given), self.source_settings)
+            _AbsentSource(channels, str(given))
             if given in self.absent_profiles
             else source_of(channels, given if isinstance(given, str) else taps_of(given))
             for given in self.scenario.profiles
@@ -77,10 +76,7 @@ class StoredRecipe(Recipe):
 
 def stored_recipe(settings: Mapping[str, Any], versions: Mapping[str, int]) -> Recipe:
     """Return a dataset's recipe. It is a plain `Recipe` if this installation has its sources, in those versions."""
-    stated = flatten(settings)
-    read = frozenset(key for key in SOURCE_SETTINGS if any(is_within(each, key) for each in stated))
-    extras = {"made_with": tuple(versions.items()), "source_settings": read}
-    stored = StoredRecipe.from_dict({**settings, **extras}, "the dataset's recipe")
+    stored = StoredRecipe.from_dict({**settings, "made_with": tuple(versions.items())}, "the dataset's recipe")
     assert isinstance(stored, StoredRecipe)
     if stored.absent_profiles:
         return stored

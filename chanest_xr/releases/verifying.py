@@ -13,12 +13,13 @@ import xarray as xr
 
 from chanest_xr.dataset import contents
 from chanest_xr.dataset.identity import EDITED, SIMULATED
-from chanest_xr.dataset.recipes import by_recipe
+from chanest_xr.dataset.recipes import parts_of
 from chanest_xr.dataset.streaming import Stream, ahead
 from chanest_xr.errors import DamagedStore, DataError, StoreError
 from chanest_xr.metrics import decibels
 from chanest_xr.progress import Progress, progress_bar
 from chanest_xr.recipe import Recipe
+from chanest_xr.recipe.stored import why_not_reproducible
 from chanest_xr.releases.layout import TRANSFERS, Files, parse_manifest, sha256
 from chanest_xr.store.chunks import MISSING
 from chanest_xr.store.inventory import Check, object_checks, settled_snapshot
@@ -136,6 +137,8 @@ def _decode(location: Location, names: list[str]) -> None:
 def _original(part: xr.Dataset, recipe: Recipe | None, where: str) -> xr.Dataset:
     if recipe is None:
         raise DataError(f"{where} holds imported or measured data, which has no recipe to simulate again.")
+    if obstacle := why_not_reproducible(recipe):
+        raise DataError(f"{where} is sound, but cannot be simulated again: {obstacle}.")
     original = contents.simulated_again(part, recipe)
     if original is None:
         raise DamagedStore(where, {"seed": "does not hold the recipe's values"})
@@ -167,11 +170,10 @@ def _resimulate(dataset: xr.Dataset, count: int, where: str) -> tuple[int, float
     keep = np.zeros(samples, bool)
     keep[np.linspace(0, samples - 1, min(count, samples)).round().astype(int)] = True
 
-    parts = by_recipe(dataset)
+    parts = list(parts_of(dataset))
     problems: dict[str, str] = {}
     errors: dict[str, float] = {}
-    for recipe, positions in parts:
-        part = dataset.isel(sample=positions)
+    for recipe, positions, part in parts:
         original = _original(part, recipe, where)
         if source == SIMULATED and len(parts) == 1 and original.attrs["fingerprint"] != dataset.attrs["fingerprint"]:
             problems["fingerprint"] = "is not that of the stored recipe"

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -174,7 +175,7 @@ def test_records_take_their_own_paths_to_a_worker(file):
 
 
 def test_a_store_holds_the_files_response_and_opens_without_it(file, tmp_path):
-    recipe, arrays = with_paths(file, samples=6, receiver__timing="first_path"), sionna_arrays()
+    recipe, arrays = with_paths(file, samples=37, receiver__timing="first_path"), sionna_arrays()
     cx.generate(recipe, tmp_path / "store")
     assert cx.verify(tmp_path / "store", resimulate=2).resimulated == 2
     file.unlink()
@@ -330,3 +331,107 @@ def test_bad_deepmimo_folders(tmp_path):
         assert words in refusal(folder)
     (tmp_path / "city" / "params.json").write_text('{"rt_params": {"frequency": 28e9}}')
     assert "traced at 28 GHz" in refusal(tmp_path / "city")
+
+
+def test_arrays_that_would_be_misread_are_refused(tmp_path):
+    a, tau, doppler = sionna_arrays().values()
+    for name, arrays in {
+        "links": (a[:, :, 0, 0, :, 0], tau[:, 0]),
+        "one_link": (a[:, 0, 0, 0, :, 0], tau[:, 0]),
+    }.items():
+        scipy.io.savemat(tmp_path / f"{name}.mat", dict(zip(["a", "tau"], arrays, strict=True)))
+        assert "not squeeze" in refusal(tmp_path / f"{name}.mat")
+    moving = a * np.exp(2j * np.pi * doppler[:, None, :, None, :, None] * np.arange(3) / 14e3)
+    for arrays, words in [
+        ({"a": a.view(np.float32)}, "real and imaginary parts"),
+        ({"a": moving, "doppler": 0 * doppler}, "whose doppler is zero"),
+        ({"a": moving, "doppler": doppler * (doppler > 0)}, "whose doppler is zero"),
+        ({"a": a[None], "tau": tau[None]}, "axis of batches"),
+    ]:
+        np.savez(tmp_path / "bad.npz", **{"tau": tau, "doppler": doppler} | arrays)
+        assert words in refusal(tmp_path / "bad.npz")
+    np.savez(tmp_path / "moving.npz", a=moving, tau=tau, doppler=doppler)
+    assert with_paths(tmp_path / "moving.npz").scenario.paths.positions == 37
+
+
+def test_matlab_may_drop_the_axes_of_a_single_path(tmp_path):
+    scipy.io.savemat(tmp_path / "flat.mat", {"a": np.arange(1, 19).reshape(6, 3) + 1j, "tau": np.zeros((6, 1))})
+    assert with_paths(tmp_path / "flat.mat", antennas={"rx": 3}).scenario.paths.positions == 6
+
+
+def test_copies_of_a_channel_share_its_split(tmp_path):
+    a, tau, _ = (values[4:] for values in sionna_arrays().values())
+    copies = [(a, tau), (a[..., ::-1, :], tau[..., ::-1]), (a * np.complex64(3e4j), tau)]
+    np.savez(
+        tmp_path / "thrice.npz", **dict(zip(["a", "tau"], map(np.concatenate, zip(*copies, strict=True)), strict=True))
+    )
+    recipe = with_paths(tmp_path / "thrice.npz", samples=96)
+    assert recipe.scenario.paths.repeats == 64 and "64 repeat" in recipe.scenario.paths.summary
+    splits = draw_scenarios(recipe)["split"].reshape(3, 32)
+    assert (splits == splits[0]).all() and np.bincount(splits[0]).tolist() == [26, 3, 3]
+    assert len(positions_of_split(recipe, "test")) == 9
+
+
+@pytest.mark.parametrize("paths", [1, 2, 6])
+def test_channels_on_one_grid_of_delays_are_told_apart(tmp_path, paths):
+    a = np.random.default_rng(0).normal(size=(3000, 1, 1, 1, paths, 2)).view(complex)
+    np.savez(tmp_path / "sounder.npz", a=a, tau=np.broadcast_to(1e-8 * np.arange(paths), (3000, 1, paths)))
+    assert small(scenario__paths=tmp_path / "sounder.npz").scenario.paths.repeats == 0
+
+
+def test_few_samples_are_spread_over_the_file(tmp_path):
+    a = np.random.default_rng(0).normal(size=(2000, 1, 1, 1, 1, 2)).view(complex)
+    np.savez(tmp_path / "map.npz", a=a, tau=np.zeros((2000, 1, 1)))
+    drawn = draw_scenarios(small(scenario__paths=tmp_path / "map.npz", samples=100))
+    assert np.bincount(drawn["split"]).tolist() == [80, 10, 10] and (np.diff(drawn["position"]) > 0).all()
+    assert np.abs(np.bincount(drawn["position"] // 400) - 20).max() <= 2
+    # On a map with rows of 20, a fixed step would find one column.
+    assert len(set(drawn["position"] % 20)) > 15
+
+
+def test_a_key_chooses_base_stations(file, tmp_path, monkeypatch):
+    whole = draw_scenarios(with_paths(file, samples=37))
+    second = cx.Recipe.load(with_paths(file, samples=19), {"scenario.base_stations": 1})
+    np.testing.assert_array_equal(draw_scenarios(second)["channel_id"], whole["channel_id"][whole["position"] % 2 == 1])
+    assert cx.Recipe.from_dict(second.to_dict()) == second
+    assert "are 0 to 1" in refusal(file, scenario__base_stations=[0, 2])
+    with pytest.raises(RecipeError, match="no effect"):
+        small(scenario__base_stations=0)
+
+    write_deepmimo(tmp_path / "city")
+    monkeypatch.setattr("chanest_xr.channels.user_paths.files.MAX_BYTES", 600)
+    assert "2 base stations, such as scenario.base_stations" in refusal(tmp_path / "city")
+    assert with_paths(tmp_path / "city", scenario__base_stations=1).scenario.paths.positions == 4
+
+
+@pytest.mark.parametrize(
+    ("synthetic", "elements", "positions"), [(False, (2, 1), 4), (False, (1, 2), 4), (True, (2, 2), 8)]
+)
+def test_antennas_that_were_traced_one_by_one_are_no_positions(tmp_path, synthetic, elements, positions):
+    write_deepmimo(tmp_path / "city")
+    for file in tmp_path.glob("city/*r002*"):
+        file.unlink()
+    sets = {
+        f"set_{index}": {"id": index, "is_tx": index == 0, "num_ant": count} for index, count in enumerate(elements)
+    }
+    parameters = {"rt_params": {"synthetic_array": synthetic}, "txrx_sets": sets}
+    (tmp_path / "city/params.json").write_text(json.dumps(parameters))
+    assert with_paths(tmp_path / "city").scenario.paths.positions == positions
+
+
+@pytest.mark.parametrize("kind", ["sionna", "deepmimo"])
+def test_reading_and_drawing_conditions_take_little_more_memory_than_the_arrays(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr("chanest_xr.channels.user_paths.table._ELEMENTS_AT_ONCE", 10_000)
+    values = np.random.default_rng(0).random((1000, 400), np.float32)
+    if kind == "sionna":
+        path, nbytes = tmp_path / "big.npz", 3 * values.nbytes
+        np.savez(path, a=values[:, None, None, None] + 1j, tau=1e-6 * values[:, None])
+    else:
+        path, nbytes = tmp_path, 7 * values.nbytes
+        for name, (low, high) in DEEPMIMO_RANGES.items():
+            np.save(path / f"{name}_t000_tx000_r001.npy", low + (high - low) * values)
+    tracemalloc.start()
+    draw_scenarios(small(scenario__paths=path, samples=4000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * nbytes

@@ -101,20 +101,26 @@ def test_edited_data_is_stored_with_measured_figures():
 
 @pytest.mark.parametrize("prepare", [lambda d: d, lambda d: d.compute()])
 @pytest.mark.parametrize(
-    "change", [{"seed": 1}, {"scenario__profiles": "CDL-A"}, {"impairments__timing_error_samples": 1}]
+    "change",
+    [
+        {"seed": 1},
+        {"scenario__profiles": "CDL-A"},
+        {"scenario__profiles": "UMa"},
+        {"payload": "qpsk"},
+        {"impairments__timing_error_samples": 1},
+    ],
 )
 def test_joined_samples_keep_their_recipes(prepare, change):
     recipes = [small(), small(**change)]
     for first, second in (recipes, recipes[::-1]):
         datasets = [prepare(cx.simulate(each)) for each in (first, second)]
-        # xarray joins only Datasets that have the same coordinates.
-        joined = xr.concat([each.drop_vars("travel_azimuth", errors="ignore") for each in datasets], "sample")
+        joined = xr.concat(datasets, "sample")
         parts = [(made.fingerprint, rows.tolist()) for made, rows in by_recipe(joined)]
         assert parts == [(first.fingerprint, [*range(60)]), (second.fingerprint, [*range(60, 120)])]
         whole = identify(joined)
         assert whole.source == "joined" and whole.fingerprint not in (first.fingerprint, second.fingerprint)
         assert identify(joined.isel(sample=slice(60, None))).fingerprint == second.fingerprint
-        assert joined.chanest.recipe is None and grid_of(joined) == grid_of(cx.simulate(first))
+        assert joined.chanest.recipe is None and grid_of(joined) == grid_of(cx.simulate(small()))
 
 
 def test_joined_grids_that_differ_are_refused():

@@ -53,10 +53,10 @@ def test_values_of_chanest_tiny(name):
 
 def test_coordinates_of_chanest_tiny():
     ds = cx.simulate("chanest_tiny").isel(sample=SAMPLES)
-    assert ds.attrs["fingerprint"] == "47b4a00206cc6d73"
+    assert ds.attrs["fingerprint"] == "f6918d3b587792dc"
     assert ds.seed.values.tolist() == [5331308196474621, 4902092227494811, 8181631406257529]
     assert ds.profile.values.tolist() == ["TDL-C", "TDL-D", "TDL-C"]
-    assert ds.split.values.tolist() == ["train", "train", "train"]
+    assert ds.split.values.tolist() == ["test", "test", "train"]
     assert ds.timing_offset.values.tolist() == [58, 0, 2]
     np.testing.assert_allclose(ds.snr, [9.26397459, -0.0680735708, -0.58284242])
     np.testing.assert_allclose(ds.delay_spread, [1480.24824, 1530.46499, 155.103581])
@@ -85,9 +85,9 @@ def test_pipelines_as_first_released(name, fingerprint, value):
     ("name", "fingerprint", "value"),
     [
         ("chanest_fr3_extreme", "c4c60c88da8278c9", [-0.053142, -1.723145, -0.7857]),
-        ("chanest_fr3_massive", "12a5330c0a197a8b", [0.407988, 0.242117, 0.821295]),
+        ("chanest_fr3_massive", "d4223c4537bca7a3", [0.44356, 0.292451, 0.819434]),
         ("chanest_fr3_paper", "c75e7518b3e0bac3", [0.43647, 0.350588, 0.306336]),
-        ("chanest_fr3_uma", "fe41b7c84a616b26", [0.584408, -0.115132, -0.067828]),
+        ("chanest_fr3_uma", "26239b2365f4677d", [0.584408, -0.115132, -0.067828]),
     ],
 )
 def test_new_and_changed_pipelines(name, fingerprint, value):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import chanest_xr as cx
+from chanest_xr.recipe.stored import stored_recipe
 
 FOLDER = Path(__file__).parent
 
@@ -19,6 +20,8 @@ def test_a_benchmark_opens_whole_and_merges_with_a_new_one():
 
     settings = {"name": "frozen", "samples": 20, "carrier.resource_blocks": 1, "payload": "qpsk"}
     recipe = cx.Recipe.load("chanest_fr3", settings | {"scenario.snr_db": [0, 20]})
+    # So few samples have other splits today. A store of that time brings the recipe in this form.
+    recipe = stored_recipe(recipe.to_dict(), versions={})
     table = cx.Results.merge([saved, cx.benchmark(recipe, {"again": "ls"})]).table
     assert table.nmse_db["again"] == pytest.approx(table.nmse_db["ls"], abs=1e-3)
 

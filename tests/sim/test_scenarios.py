@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import chanest_xr as cx
+from chanest_xr.recipe.fingerprints import SPLIT_CONDITIONS
 from chanest_xr.sim.scenarios import draw_scenarios, draw_unseen_scenarios
 from tests.support import recipe
 
@@ -109,3 +110,25 @@ def test_unseen_samples_keep_their_draws_when_a_condition_changes():
     assert all((other[shared] == first[shared]).all() for other in others)
     assert set(first["seed"] >> 53) == {1} and set(first["split"]) == {2}
     assert set(draw_unseen_scenarios(recipe(samples=5), seed_range=3)["seed"] >> 53) == {3}
+
+
+MANY_PROFILES = [{"name": f"p{index}", "delays": [0, 1 + index], "powers_db": [0, -3]} for index in range(100)]
+
+
+@pytest.mark.parametrize(("samples", "scenario"), [(100, {}), (200, {}), (1000, {"profiles": MANY_PROFILES})])
+def test_small_datasets_have_splits_that_are_more_even_than_random_ones(samples, scenario):
+    misses = []
+    for seed in range(12):
+        drawn = draw_scenarios(recipe(samples=samples, seed=seed, scenario=scenario))
+        assert np.bincount(drawn["split"]).tolist() == [0.8 * samples, 0.1 * samples, 0.1 * samples]
+        test = drawn[drawn["split"] == 2]
+        assert np.ptp(np.bincount(test["profile"])) <= 2
+        misses.append([(test[name].mean() - drawn[name].mean()) / drawn[name].std() for name in SPLIT_CONDITIONS])
+    of_a_random_split = np.sqrt(0.9 / (0.1 * samples))
+    # Dealing in turn missed by 1.7 to 7 times as much as chance, in its worst condition.
+    assert np.sqrt(np.mean(np.square(misses), axis=0)).max() < 0.75 * of_a_random_split
+
+
+def test_only_datasets_whose_cells_are_too_small_have_the_second_version_of_splits():
+    assert [recipe(samples=samples).versions for samples in (399, 400, 10_000)] == [{"splits": 2}, {}, {}]
+    assert recipe(samples=50, split={"train": 0, "validation": 0, "test": 1}).versions == {}

@@ -80,7 +80,7 @@ def _place(layout: Layout, across: FloatArray, outward: FloatArray) -> tuple[Flo
 
 
 def _floors(layout: Layout, building: FloatArray, upward: FloatArray) -> FloatArray:
-    """Return indoor users' floors, counted from 0. Every height of building is as likely, and so is each floor in it."""
+    """Return indoor users' floors, counted from 0. All heights of building are as likely, as are its floors."""
     floors = layout.fewest_floors + np.floor(building * (layout.most_floors - layout.fewest_floors + 1))
     return np.floor(upward * floors)
 

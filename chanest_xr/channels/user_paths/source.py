@@ -18,6 +18,7 @@ PATHS_PROFILE = "paths"
 """What the coordinate `profile` says of these samples."""
 PATHS_FIELD = "paths"
 """The field of a sample's record that holds its `PathsReference`."""
+_SETTINGS = frozenset({"scenario.base_stations"})
 
 
 class DescribedPaths(Hashable, Protocol):
@@ -91,7 +92,7 @@ class _UserPaths(ChannelSource):
 class _PathsBetweenAntennas(_UserPaths):
     """The file gives each link's gains and Doppler shifts."""
 
-    settings = frozenset()
+    settings = _SETTINGS
     conditions = (*_UserPaths.conditions, "speed")
 
     @property
@@ -127,7 +128,7 @@ class _PathsBetweenAntennas(_UserPaths):
 class _PathsWithDirections(_UserPaths):
     """The file gives each path's directions. The recipe's arrays and motion make the links and the shifts."""
 
-    settings = MOTION_SETTINGS | GEOMETRY_SETTINGS
+    settings = _SETTINGS | MOTION_SETTINGS | GEOMETRY_SETTINGS
 
     @property
     def doppler_bounds_hz(self) -> tuple[float, float]:
