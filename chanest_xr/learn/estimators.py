@@ -33,7 +33,8 @@ from chanest_xr.store.location import Location
 SHIPPED_WEIGHTS = "delay_net.safetensors"
 _SHIPPED_FOLDER = Location.of(Path(__file__).parent / "models")
 _USES_TABLES = {"delay_net": True, "delay_net_no_tables": False}
-_SHIPPED_LIMITS = {"doppler": 1 / 12, "frequency_offset": 1 / 60}
+# The Doppler is the most that the weights were trained for. With both at their limits they still beat `ls`.
+_SHIPPED_LIMITS = {"doppler": 1 / 12, "frequency_offset": 1 / 30}
 _MOST_GRIDS_KEPT = 64
 
 

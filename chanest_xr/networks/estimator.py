@@ -54,7 +54,7 @@ class NetworkEstimator(ABC):
     def limits(self, grid: Grid) -> dict[str, float]:
         """Return the largest magnitude of each condition that it serves on a grid."""
         shares = self.limits_in_spacings.items()
-        return {name: share * 1e3 * grid.numerology.subcarrier_spacing_khz for name, share in shares}
+        return {name: round(share * 1e3 * grid.numerology.subcarrier_spacing_khz, 3) for name, share in shares}
 
     def __call__(self, observation: Observation) -> ComplexArray | Output:
         grid, signature = observation.grid, self.signature
