@@ -6,8 +6,14 @@ from typing import Any, TypeVar, cast
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# Sums may be reordered and divisions are not checked, or no loop would use vector instructions.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    # Sums may be reordered and divisions are not checked, or no loop would use vector instructions.
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "error_model": "numpy",
+    # A call that is not inlined counts references to its arrays, which can cost as much as its loop.
+    "forceinline": True,
+}
 
 
 def compiled(function: Function) -> Function:

@@ -16,6 +16,9 @@ _LEAST_LOG_RATIO = _F(-60)
 _LN2 = _F(np.log(2))
 _ROOT_HALF_BITS = int(_F(0.5**0.5).view(np.int32))
 _TILE = 512
+# A log-likelihood that has fallen by this much does not rise again.
+_PAST_THE_PEAK = 5.0
+_MOST_BITS_ON_AN_AXIS = max(BITS_PER_SYMBOL.values()) // 2
 
 
 class DataOrder:
@@ -70,13 +73,27 @@ def demap(values: ComplexArray, variances: FloatArray, modulation: str) -> Float
     return llrs.reshape(*values.shape, -1)
 
 
-def log_likelihoods(values: ComplexArray, variances: FloatArray, modulation: str) -> FloatArray:
-    """Return, up to a constant, the joint log density of each row of such values, (row, value), as (row, candidate).
+def likeliest(
+    values: ComplexArray,
+    variances: FloatArray,
+    gains: FloatArray,
+    further: FloatArray,
+    modulation: str,
+    evidence: float,
+) -> IntArray:
+    """Return, for each row of such values, the candidate whose `variances + further * gains` explain it best.
 
-    `variances` are shaped (row, candidate, value).
+    `further` is shaped (row, candidate) and ascends, and the others (row, value). The first candidate wins unless
+    another's log-likelihood is higher by `evidence`.
     """
-    amplitudes = np.concatenate([values.real, values.imag], axis=1, dtype=_F)
-    return _log_likelihoods(amplitudes, np.ascontiguousarray(variances, _F), axis_levels(modulation).astype(_F))
+    amplitudes = np.concatenate([values.real, values.imag], axis=1)
+    return _likeliest(amplitudes, variances, gains, further.astype(_F), axis_levels(modulation).astype(_F), evidence)
+
+
+def wrong_bits(values: ComplexArray, sent: ComplexArray, modulation: str) -> int:
+    """Return in how many bits the points nearest to some values differ from the sent ones."""
+    levels = axis_levels(modulation)
+    return _wrong_bits(values.ravel().view(_F), sent.ravel().view(_F), len(levels), _F(0.5 / np.abs(levels).min()))
 
 
 # The C library's exp and log would keep a loop from using vector instructions. These two are good to 4e-6.
@@ -145,22 +162,54 @@ def _demap(amplitudes: FloatArray, precisions: FloatArray, levels: FloatArray, l
 
 
 @compiled
-def _log_likelihoods(amplitudes: FloatArray, variances: FloatArray, levels: FloatArray) -> FloatArray:
-    """Each row of `amplitudes` holds the real parts and then the imaginary ones."""
-    rows, candidates, count = variances.shape
-    scores = np.empty((rows, candidates))
-    precisions, sums = np.empty(2 * count, _F), np.empty(2 * count, _F)
-    for row in range(rows):
+def _log_likelihood(distances: FloatArray, nearest: FloatArray, variances: FloatArray) -> float:
+    """Return, up to a constant, the joint log density of values whose real parts precede their imaginary ones."""
+    count = len(variances)
+    precisions, sums = np.empty(2 * count, _F), np.zeros(2 * count, _F)
+    for n in range(count):
+        precisions[n] = precisions[count + n] = _F(1) / variances[n]
+    for level in range(len(distances)):
+        _add_likelihoods(distances[level], nearest, precisions, sums)
+    total = _F(0)
+    for n in range(count):
+        total += _log(sums[n] * sums[count + n] * precisions[n]) - (nearest[n] + nearest[count + n]) * precisions[n]
+    return float(total)
+
+
+@compiled
+def _likeliest(
+    amplitudes: FloatArray,
+    variances: FloatArray,
+    gains: FloatArray,
+    further: FloatArray,
+    levels: FloatArray,
+    evidence: float,
+) -> IntArray:
+    best = np.zeros(len(amplitudes), np.int64)
+    for row in range(len(best)):
         distances, nearest = _squared_distances(amplitudes[row], levels)
-        for candidate in range(candidates):
-            for n in range(count):
-                precisions[n] = precisions[count + n] = _F(1) / variances[row, candidate, n]
-            sums[:] = 0
-            for level in range(len(levels)):
-                _add_likelihoods(distances[level], nearest, precisions, sums)
-            score = _F(0)
-            for n in range(count):
-                score += _log(sums[n] * sums[count + n] * precisions[n])
-                score -= (nearest[n] + nearest[count + n]) * precisions[n]
-            scores[row, candidate] = score
-    return scores
+        highest = -np.inf
+        for candidate in range(further.shape[1]):
+            score = _log_likelihood(distances, nearest, variances[row] + further[row, candidate] * gains[row])
+            if score > highest:
+                best[row], highest = candidate, score if candidate else score + evidence
+            elif score < highest - _PAST_THE_PEAK:
+                break
+    return best
+
+
+@compiled
+def _rank(amplitude: np.float32, levels: int, per_step: np.float32) -> np.int32:
+    return np.int32(min(max(amplitude * per_step + _F(levels / 2), _F(0)), _F(levels - 1)))
+
+
+@compiled
+def _wrong_bits(amplitudes: FloatArray, sent: FloatArray, levels: int, per_step: np.float32) -> int:
+    """The levels of an axis, in ascending order, have the Gray code r ⊕ (r >> 1) of their ranks, but for a constant."""
+    total = np.int32(0)
+    for n in range(len(sent)):
+        ranks = np.int32(_rank(amplitudes[n], levels, per_step) ^ _rank(sent[n], levels, per_step))
+        differing = ranks ^ ranks >> 1
+        for bit in range(_MOST_BITS_ON_AN_AXIS):
+            total = np.int32(total + (differing >> bit & 1))
+    return int(total)

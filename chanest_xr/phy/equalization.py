@@ -12,7 +12,7 @@ import numpy as np
 
 from chanest_xr.arrays import ComplexArray, FloatArray
 from chanest_xr.compiling import compiled
-from chanest_xr.phy.demapping import data_order, log_likelihoods
+from chanest_xr.phy.demapping import data_order, likeliest
 from chanest_xr.phy.frame import Frame
 
 # Single-precision grids carry rounding errors of about this power.
@@ -24,7 +24,7 @@ _PROBES_PER_SYMBOL = 128
 # The gain in log-likelihood that the data must show to overrule the pilots. Chance gives it in about 2% of symbols.
 _EVIDENCE = 2.0
 _PILOTS_PER_ANTENNA = 8
-_TILE = 128
+_TILE = 64
 
 
 class Equalized(NamedTuple):
@@ -59,6 +59,8 @@ class Equalizer:
         self._is_pilot = np.count_nonzero(frame.known, axis=0) > 0
         self._pilots_hold_data = bool(self._amplitudes[self._is_pilot].any())
         self._pilots = np.flatnonzero(self._is_pilot).reshape(len(frame.slots), -1)
+        self._pilot_values = _at(frame.known, self._pilots)
+        self._pilot_power = np.mean(np.abs(self._pilot_values) ** 2)
         # Multiples of the golden ratio cover the band evenly, and keep in step with no pilot pattern.
         priority = np.arange(frame.shape[1]) * (np.sqrt(5) - 1) / 2 % 1 + (amplitudes == 0)
         probes = np.argsort(priority)[:, : max(_PROBES_PER_SYMBOL // frame.layers, 32)]
@@ -81,7 +83,7 @@ class Equalizer:
             received, channel = self._whitened(received, channel, noise)
         least = self._pilot_variances(received, channel, noise)
         # At worst the estimate explains nothing, and its errors on all antennas add up in phase.
-        most = np.maximum(least, len(received) * self._power_by_slot(received))
+        most = np.maximum(least, len(received) * _power_by_slot(self._allocated(received)))
         if self._pilots_hold_data:
             received = self._without_pilots(received, channel)
         equalize = self._equalize_otfs if self._is_otfs else self._equalize_ofdm
@@ -90,10 +92,11 @@ class Equalizer:
     def _without_pilots(self, received: ComplexArray, channel: ComplexArray) -> ComplexArray:
         return received - (channel * self._frame.known).sum(axis=1)
 
-    def _power_by_slot(self, received: ComplexArray) -> FloatArray:
-        frame = self._frame
-        by_symbol = np.vecdot(received, received).real.mean(axis=0)[: frame.received_symbols] / frame.shape[1]
-        return by_symbol.reshape(len(frame.slots), -1)[:, frame.pilots.allocated].mean(axis=1)
+    def _allocated(self, received: ComplexArray) -> ComplexArray:
+        """Return the symbols that are sent, shaped (rx, slot, element)."""
+        frame, symbols = self._frame, self._frame.pilots.allocated
+        by_slot = received.reshape(len(received), -1, frame.slot_symbols * frame.shape[1])
+        return by_slot[:, : len(frame.slots), symbols[0] * frame.shape[1] : (symbols[-1] + 1) * frame.shape[1]]
 
     def _pilot_variances(self, received: ComplexArray, channel: ComplexArray, noise: float) -> FloatArray:
         """Return, by slot, the variance that the pilots predict for data next to them. Pilots under data predict none.
@@ -103,11 +106,10 @@ class Equalizer:
         """
         if self._pilots_hold_data:
             return np.full(len(self._pilots), noise)
-        sent = _at(self._frame.known, self._pilots)
-        residuals = _at(received, self._pilots) - (_at(channel, self._pilots) * sent).sum(axis=1)
-        residual_powers = np.square(np.abs(residuals), dtype=float).mean(axis=(0, 2))
+        residuals = _at(received, self._pilots) - (_at(channel, self._pilots) * self._pilot_values).sum(axis=1)
+        residual_powers = _power_by_slot(residuals.astype(complex))
         # Data comes from all layers at once, and a pilot element from only some, perhaps with a boost.
-        return noise + np.abs(residual_powers - noise) / np.mean(np.abs(sent) ** 2)
+        return noise + np.abs(residual_powers - noise) / self._pilot_power
 
     def _equalize_ofdm(
         self, received: ComplexArray, channel: ComplexArray, least: FloatArray, most: FloatArray
@@ -120,7 +122,7 @@ class Equalizer:
 
         least, most = (bound.repeat(self._frame.slot_symbols) for bound in (least, most))
         variances = np.ones(self._frame.shape[0])
-        variances[: len(least)] = self._likeliest(probe, least, most, rounds=_ROUNDS if channel.shape[1] > 1 else 1)
+        variances[: len(least)] = self._search(probe, least, most, rounds=_ROUNDS if channel.shape[1] > 1 else 1)
         return lmmse(received, channel, self._amplitudes, variances)
 
     def _equalize_otfs(
@@ -141,9 +143,9 @@ class Equalizer:
             probes = self._probes[self._frame.data_amplitude.take(self._probes) > 0]
             return Equalized(*(_at(each, probes[None]) for each in despread(variance)))
 
-        return despread(self._likeliest(probe, least[:1], most.max(keepdims=True), _ROUNDS))
+        return despread(self._search(probe, least[:1], most.max(keepdims=True), _ROUNDS))
 
-    def _likeliest(
+    def _search(
         self, probe: Callable[[np.ndarray, FloatArray], Equalized], least: FloatArray, most: FloatArray, rounds: int
     ) -> FloatArray:
         """Return the variance of each row of probes. `probe(rows, variances)` equalises some, (layer, row, probe).
@@ -154,13 +156,9 @@ class Equalizer:
         variances, rows = least.copy(), np.arange(len(least))
         for _ in range(rounds):
             first = variances[rows]
-            trial = Equalized(*(each.swapaxes(0, 1).reshape(len(rows), -1) for each in probe(rows, first)))
+            values, spreads, gains = (each.swapaxes(0, 1).reshape(len(rows), -1) for each in probe(rows, first))
             candidates = first[:, None] * (most[rows] / first)[:, None] ** _CANDIDATES
-            further = (candidates - first[:, None]).astype(np.float32)
-            tried = trial.variances[:, None] + further[..., None] * trial.noise_gains[:, None]
-            scores = log_likelihoods(trial.unbiased, tried, self._frame.payload)
-            scores[:, 0] += _EVIDENCE
-            best = scores.argmax(axis=1)
+            best = likeliest(values, spreads, gains, candidates - first[:, None], self._frame.payload, _EVIDENCE)
             variances[rows] = candidates[np.arange(len(rows)), best]
             rows = rows[best > 0]
             if not len(rows):
@@ -208,6 +206,11 @@ def _at(grid: np.ndarray, places: np.ndarray) -> np.ndarray:
     return grid.reshape(*grid.shape[:-2], -1).take(places, axis=-1)
 
 
+def _power_by_slot(values: ComplexArray) -> FloatArray:
+    """Return the mean power of (rx, slot, element)."""
+    return np.vecdot(values, values).real.sum(axis=0) / (len(values) * values.shape[-1])
+
+
 def pooling_windows(frame: Frame, counts: np.ndarray, enough: int) -> FloatArray:
     """Return which resource blocks pool their residuals, (block, block): a bundle's nearest, until there are enough."""
     blocks = np.arange(len(counts))
@@ -234,96 +237,94 @@ def lmmse(received: ComplexArray, channel: ComplexArray, amplitudes: FloatArray,
     """
     shape = channel.shape[1:]
     result = Equalized(np.empty(shape, np.complex64), np.empty(shape, np.float32), np.empty(shape, np.float32))
-    _lmmse(received, channel, amplitudes, variances, result)
+    _lmmse(received.view(np.float32), channel.view(np.float32), amplitudes, variances, result)
     return result
 
 
+# Below, each complex vector is shaped (real or imaginary part, element), which suits vector instructions. It has double
+# precision, as correlated layers make HᴴH nearly singular.
 @compiled
 def _lmmse(
-    received: ComplexArray, channel: ComplexArray, amplitudes: FloatArray, variances: FloatArray, result: Equalized
+    received: FloatArray, channel: FloatArray, amplitudes: FloatArray, variances: FloatArray, result: Equalized
 ) -> None:
-    antennas, layers, rows, elements = channel.shape
-    for row in range(rows):
-        for start in range(0, elements, _TILE):
-            tile = slice(start, min(start + _TILE, elements))
-            # HᴴH and Hᴴy. Correlated layers make the first nearly singular, which needs double precision.
-            sums = np.zeros((layers, layers + 1, tile.stop - start), np.complex128)
+    antennas, layers = channel.shape[:2]
+    columns, system = np.zeros((layers + 1, 2, _TILE)), np.empty((layers, layers + 1, 2, _TILE))
+    ones = np.ones(_TILE, np.float32)
+    for row in range(len(amplitudes)):
+        for start in range(0, amplitudes.shape[1], _TILE):
+            system.fill(0)
+            scales = amplitudes[row, start : start + _TILE]
             for antenna in range(antennas):
                 for layer in range(layers):
-                    own = channel[antenna, layer, row, tile]
-                    for other in range(layer, layers):
-                        _add_products(own, channel[antenna, other, row, tile], sums[layer, other])
-                    _add_products(own, received[antenna, row, tile], sums[layer, layers])
-            _regularize(sums, amplitudes[row, tile], variances[row])
-            _eliminate(sums, variances[row])
+                    _split(channel[antenna, layer, row, 2 * start :], scales, columns[layer])
+                _split(received[antenna, row, 2 * start :], ones[: len(scales)], columns[layers])
+                for layer in range(layers):
+                    for other in range(layer, layers + 1):
+                        _add_products(columns[layer], columns[other], system[layer, other])
+            _solve(system, variances[row])
             for layer in range(layers):
-                unbiased, spread, gains = (
-                    result.unbiased[layer, row],
-                    result.variances[layer, row],
-                    result.noise_gains[layer, row],
-                )
-                _remove_bias(sums[layer], layer, variances[row], unbiased[tile], spread[tile], gains[tile])
+                _remove_bias(system[layer], variances[row], result, layer, row, start)
 
 
 @compiled
-def _add_products(conjugated: ComplexArray, other: ComplexArray, total: ComplexArray) -> None:
-    for n in range(len(total)):
-        total[n] += np.complex128(conjugated[n]).conjugate() * other[n]
+def _split(values: FloatArray, scales: FloatArray, parts: FloatArray) -> None:
+    for n in range(len(scales)):
+        parts[0, n], parts[1, n] = values[2 * n] * scales[n], values[2 * n + 1] * scales[n]
 
 
 @compiled
-def _scaled(value: complex, factor: float) -> complex:
-    return complex(value.real * factor, value.imag * factor)
+def _add_products(conjugated: FloatArray, other: FloatArray, total: FloatArray) -> None:
+    for n in range(_TILE):
+        a, b, c, d = conjugated[0, n], conjugated[1, n], other[0, n], other[1, n]
+        total[0, n] += a * c + b * d
+        total[1, n] += a * d - b * c
 
 
 @compiled
-def _regularize(sums: ComplexArray, amplitudes: FloatArray, variance: float) -> None:
-    """Turn the upper triangle of [HᴴH, Hᴴy] into all of [a²·HᴴH + variance·I, a·Hᴴy]."""
-    layers = len(sums)
+def _solve(system: FloatArray, variance: float) -> None:
+    """Turn the upper triangle of [HᴴH, Hᴴy] into [A⁻¹, A⁻¹Hᴴy], with A = HᴴH + variance·I, by Gauss–Jordan steps.
+
+    A is positive definite, so it needs no pivoting.
+    """
+    layers = len(system)
     for layer in range(layers):
-        for n in range(len(amplitudes)):
-            sums[layer, layers, n] = _scaled(sums[layer, layers, n], amplitudes[n])
-            sums[layer, layer, n] = sums[layer, layer, n].real * float(amplitudes[n]) ** 2 + variance
-        for other in range(layer + 1, layers):
-            for n in range(len(amplitudes)):
-                sums[layer, other, n] = _scaled(sums[layer, other, n], float(amplitudes[n]) ** 2)
-                sums[other, layer, n] = sums[layer, other, n].conjugate()
-
-
-@compiled
-def _eliminate(system: ComplexArray, least_pivot: float) -> None:
-    """Turn [A, b] into [A⁻¹, A⁻¹b] by Gauss–Jordan steps. A is positive definite, so it needs no pivoting."""
-    layers, columns, count = system.shape
-    reciprocals, factors = np.empty(count), np.empty(count, np.complex128)
+        for n in range(_TILE):
+            system[layer, layer, 0, n] += variance
+        for other in range(layer):
+            for n in range(_TILE):
+                system[layer, other, 0, n] = system[other, layer, 0, n]
+                system[layer, other, 1, n] = -system[other, layer, 1, n]
+    factors = np.empty((2, _TILE))
     for pivot in range(layers):
-        for n in range(count):
-            reciprocals[n] = 1 / max(system[pivot, pivot, n].real, least_pivot)
-            system[pivot, pivot, n] = 1
-        for column in range(columns):
-            for n in range(count):
-                system[pivot, column, n] = _scaled(system[pivot, column, n], reciprocals[n])
+        for n in range(_TILE):
+            factors[0, n] = 1 / max(system[pivot, pivot, 0, n], variance)
+            system[pivot, pivot, 0, n], system[pivot, pivot, 1, n] = 1, 0
+        for column in range(layers + 1):
+            for n in range(_TILE):
+                system[pivot, column, 0, n] *= factors[0, n]
+                system[pivot, column, 1, n] *= factors[0, n]
         for other in range(layers):
             if other != pivot:
-                for n in range(count):
-                    factors[n] = -system[other, pivot, n].conjugate()
-                    system[other, pivot, n] = 0
-                for column in range(columns):
+                for n in range(_TILE):
+                    factors[0, n], factors[1, n] = -system[other, pivot, 0, n], system[other, pivot, 1, n]
+                    system[other, pivot, 0, n] = system[other, pivot, 1, n] = 0
+                for column in range(layers + 1):
                     _add_products(factors, system[pivot, column], system[other, column])
 
 
 @compiled
-def _remove_bias(
-    solved: ComplexArray, layer: int, variance: float, unbiased: ComplexArray, spread: FloatArray, gains: FloatArray
-) -> None:
-    """Fill one layer's results from its row of [A⁻¹, A⁻¹b]."""
-    squares = np.zeros(len(unbiased))
+def _remove_bias(solved: FloatArray, variance: float, result: Equalized, layer: int, row: int, start: int) -> None:
+    """Fill one layer's results from its row of [A⁻¹, A⁻¹Hᴴy]."""
+    tile = slice(start, start + _TILE)
+    unbiased, variances = result.unbiased[layer, row, tile], result.variances[layer, row, tile]
+    noise_gains = result.noise_gains[layer, row, tile]
+    filter_norms = solved[layer, 0].copy()
     for other in range(len(solved) - 1):
-        for n in range(len(squares)):
-            squares[n] += solved[other, n].real ** 2 + solved[other, n].imag ** 2
-    for n in range(len(squares)):
-        error = variance * solved[layer, n].real
+        for n in range(_TILE):
+            filter_norms[n] -= variance * (solved[other, 0, n] ** 2 + solved[other, 1, n] ** 2)
+    for n in range(len(unbiased)):
+        error = variance * solved[layer, 0, n]
         growth = 1 / max(1 - error, _LEAST_SHARE)
-        unbiased[n] = _scaled(solved[-1, n], growth)
-        spread[n] = max(error, _LEAST_SHARE) * growth
-        # The squared norm of the layer's filter.
-        gains[n] = max(solved[layer, n].real - variance * squares[n], 0.0) * growth**2
+        unbiased[n] = complex(solved[-1, 0, n] * growth, solved[-1, 1, n] * growth)
+        variances[n] = max(error, _LEAST_SHARE) * growth
+        noise_gains[n] = max(filter_norms[n], 0.0) * growth**2

@@ -15,7 +15,7 @@ from chanest_xr.estimators.protocol import Grid
 from chanest_xr.packing import unpack
 from chanest_xr.phy.coding.decoder import CodedPayload, Decoder
 from chanest_xr.phy.coding.transport import TransportBlock
-from chanest_xr.phy.demapping import data_order, demap
+from chanest_xr.phy.demapping import data_order, demap, wrong_bits
 from chanest_xr.phy.equalization import Equalized
 from chanest_xr.phy.frame import Frame
 from chanest_xr.phy.modulation import BITS_PER_SYMBOL, bits_of, decide
@@ -95,13 +95,15 @@ class SentBatch:
         self._frame = frame = detector.grid.require_frame()
         self._order = data_order(frame)
         self._received = unpack(block["y_received"])
+        if self._received.shape[1] > len(detector.received_rows):
+            self._received = self._received[:, detector.received_rows]
         self._noises = 10 ** (-block["snr"].astype(float) / 10)
         self._sent = np.array([self._order.symbols(frame.data_of(unpack(each[None])[0])) for each in block["x_sent"]])
-        self._words = np.array([decide(sent, frame.payload) for sent in self._sent])
 
     @cached_property
     def _bits(self) -> IntArray:
-        return bits_of(self._words, self._frame.payload).reshape(*self._words.shape[:2], -1)
+        payload = self._frame.payload
+        return np.array([bits_of(decide(sent, payload), payload).reshape(len(sent), -1) for sent in self._sent])
 
     @cached_property
     def _payload(self) -> CodedPayload | None:
@@ -129,8 +131,8 @@ class SentBatch:
                 errors = equalized.symbols - self._sent[sample]
                 scores["evm_squared"][sample] = np.vdot(errors, errors).real / errors.size
             if given is None:
-                wrong_bits = np.bitwise_count(decide(equalized.unbiased, payload) ^ self._words[sample])
-                scores["ber"][sample] = wrong_bits.mean() / BITS_PER_SYMBOL[payload]
+                wrong = wrong_bits(equalized.unbiased, self._sent[sample], payload)
+                scores["ber"][sample] = wrong / (self._sent[sample].size * BITS_PER_SYMBOL[payload])
             else:
                 # An LLR of zero is a coin's toss.
                 scores["ber"][sample] = np.abs((1 - np.sign(given[sample])) / 2 - self._bits[sample]).mean(dtype=float)
@@ -142,7 +144,7 @@ class SentBatch:
     def _equalize(self, sample: int, channel: ComplexArray) -> Equalized:
         detector = self._detector
         equalizer = equalizer_for(detector.grid, detector.equalizer)
-        return equalizer(self._received[sample, detector.received_rows], channel.mT, self._noises[sample])
+        return equalizer(self._received[sample], channel.mT, self._noises[sample])
 
     def _block_scores(self, failed_tries: IntArray) -> dict[str, FloatArray]:
         """`failed_tries` is shaped (sample, block)."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import erfc, logsumexp
 
-from chanest_xr.phy.demapping import demap, log_likelihoods
+from chanest_xr.phy.demapping import demap, likeliest, wrong_bits
 from chanest_xr.phy.dmrs import Dmrs
 from chanest_xr.phy.equalization import Equalizer
 from chanest_xr.phy.frame import Frame
@@ -57,8 +57,20 @@ def test_llrs_are_the_posterior_of_the_standards_labels(modulation, power):
     logs = -(np.abs(values[:, None] - points) ** 2) / variances[:, None]
     exact = [logsumexp(logs[:, bit == 0], axis=1) - logsumexp(logs[:, bit == 1], axis=1) for bit in labels.T]
     np.testing.assert_allclose(demap(values, variances, modulation), np.transpose(exact), atol=1e-4)
-    density = logsumexp(logs, axis=1) - np.log(variances)
-    assert log_likelihoods(values[None], variances[None, None], modulation) == pytest.approx(density.sum(), abs=1e-3)
+
+
+@pytest.mark.parametrize("modulation", BITS_PER_SYMBOL)
+def test_the_likeliest_variance_and_the_wrong_bits_are_those_of_a_search_through_all_points(modulation):
+    random, points = np.random.default_rng(6), constellation(modulation)
+    words = random.integers(len(points), size=(12, 40))
+    values = (points[words] + gaussian(random, words.shape) * np.geomspace(0.01, 1, 12)[:, None]).astype(np.complex64)
+    distances, ones = np.abs(values[..., None] - points) ** 2, np.ones(words.shape, np.float32)
+    candidates = np.geomspace(1e-4, 4, 16)
+    scores = [(logsumexp(-distances / variance, axis=-1) - np.log(variance)).sum(axis=1) for variance in candidates]
+    best = likeliest(values, 0 * ones, ones, np.tile(candidates, (12, 1)), modulation, evidence=0)
+    assert (np.max(scores, axis=0) - np.choose(best, scores) < 1e-3).all()
+    differing = bits_of(distances.argmin(axis=-1), modulation) != bits_of(words, modulation)
+    assert wrong_bits(values, points[words], modulation) == differing.sum() > 0
 
 
 def test_16qam_in_white_noise_follows_the_closed_forms():
