@@ -1,9 +1,9 @@
-"""The simulator's speed beside release 0.1.0, Sionna, plain writing and itself on two workers.
+"""The simulator's speed beside earlier releases, Sionna, plain writing and itself on two workers.
 
 python benchmarks/generation_speed.py [--row ROW]... [PIPELINE]...
 
 Contestants take turns, after a round to warm up, so that all meet the same changes in the machine's load. A rate is the
-median of its rounds, and a ratio is the median of the rounds' ratios. It needs a clone, for 0.1.0.
+median of its rounds, and a ratio is the median of the rounds' ratios. It needs a clone, for the releases.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 from in_memory import simulation
 from measuring import hardware, seconds
-from released import released_process
+from released import RELEASES, released_process
 
 import chanest_xr as cx
 from chanest_xr.blas import single_threaded_blas
@@ -33,7 +33,10 @@ SAMPLES = {
     "chanest_fr3_4x4": 128,
     "chanest_fr3_loaded": 250,
     "chanest_fr3_cdl": 128,
+    "chanest_fr3_precoded": 60,
 }
+OTHER_SAMPLES = {"chanest_fr3_massive": 40, "chanest_fr3_superimposed": 250, "chanest_fr3_prediction": 400}
+FIRST_PIPELINES = ("chanest_fr3", "chanest_fr3_2x2", "chanest_fr3_4x4", "chanest_fr3_loaded", "chanest_fr3_cdl")
 SIONNA_SECONDS = 0.25
 
 
@@ -65,11 +68,12 @@ def print_rates(times):
 
 
 @contextmanager
-def released(recipe):
-    """Yield 0.1.0 as a contestant. It runs in a process of its own."""
+def in_a_process(recipe, version=None):
+    """Yield a release as a contestant, or else this version. Each has a process, and so a heap, of its own."""
     command = [sys.executable, Path(__file__).with_name("in_memory.py").resolve()]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with released_process() as arguments, subprocess.Popen(command, **arguments, **pipes) as process:
+    environment = released_process(version) if version else nullcontext({"text": True})
+    with environment as arguments, subprocess.Popen(command, **arguments, **pipes) as process:
 
         def contestant():
             print(recipe.name, recipe.samples, file=process.stdin, flush=True)
@@ -115,13 +119,21 @@ def new_folders():
 
 
 def release_row(recipe, rounds):
-    with released(recipe) as release:
-        print_rates(take_turns({"simulating": cpu_time(recipe.samples, simulation(recipe)), "0.1.0": release}, rounds))
+    if recipe.name == "chanest_fr3_precoded":
+        return
+    versions = [None, *(RELEASES if recipe.name in FIRST_PIPELINES else ["0.2.0"])]
+    with ExitStack() as stack:
+        contestants = {
+            version or "simulating": stack.enter_context(in_a_process(recipe, version)) for version in versions
+        }
+        print_rates(take_turns(contestants, rounds))
 
 
 def sionna_row(recipe, rounds):
-    if recipe.payload == "none":
-        ours = {"simulating": cpu_time(recipe.samples, simulation(recipe))}
+    ours = {"simulating": cpu_time(recipe.samples, simulation(recipe))}
+    if recipe.precoding:
+        print_rates(take_turns(ours | sionna(recipe, "precoded_shortcut", batches=(1, 2, 4, 8)), rounds))
+    elif recipe.payload == "none":
         print_rates(take_turns(ours | sionna(recipe, "shortcut") | sionna(recipe, "shortcut_by_hand"), rounds))
 
 
@@ -129,6 +141,8 @@ def time_domain_row(recipe, _):
     """It takes up to a minute a round, so it has one. Larger batches than these would not fit in memory."""
     from sionna_chains import work_for
 
+    if recipe.precoding:
+        return
     work, profiles = work_for(recipe, "time_domain")
     ours = cpu_time(recipe.samples, simulation(recipe))
     ours()
@@ -199,7 +213,10 @@ def main():
     for row in arguments.row or ROWS:
         for name in arguments.pipelines:
             print(f"{row}: {name}", flush=True)
-            ROWS[row](cx.Recipe.load(name, {"samples": round(arguments.scale * SAMPLES[name])}), arguments.rounds)
+            ROWS[row](
+                cx.Recipe.load(name, {"samples": round(arguments.scale * (SAMPLES | OTHER_SAMPLES).get(name, 1000))}),
+                arguments.rounds,
+            )
 
 
 if __name__ == "__main__":

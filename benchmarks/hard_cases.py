@@ -61,7 +61,7 @@ def score(label, case, seed, estimators):
         for name, row in results.table.iterrows()
     ]
     if case.in_release and "best" in estimators:
-        gains.append(f"best of 0.1.0 {gain_of_released_best(case.pipeline, overrides):.2f}")
+        gains.append(f"best of 0.2.0 {gain_of_released_best(case.pipeline, overrides):.2f}")
     print(f"{label}, {case.samples} samples: {', '.join(gains)}", flush=True)
     return results
 

@@ -1,4 +1,4 @@
-"""Runs release 0.1.0 in a process of its own. It needs a clone."""
+"""Runs an earlier release in a process of its own. It needs a clone."""
 
 import io
 import json
@@ -10,7 +10,7 @@ import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
-RELEASE = "c3d30f7"
+RELEASES = {"0.1.0": "c3d30f7", "0.2.0": "53fdd39"}
 GAIN = """
 import json, sys, chanest_xr as cx
 print(cx.benchmark(cx.Recipe.load(*json.load(sys.stdin)), "best").table.gain_db.item())
@@ -18,9 +18,9 @@ print(cx.benchmark(cx.Recipe.load(*json.load(sys.stdin)), "best").table.gain_db.
 
 
 @contextmanager
-def released_process():
-    """Yield the arguments of `subprocess` that make Python import 0.1.0."""
-    command = ["git", "archive", "--format=zip", RELEASE]
+def released_process(version="0.2.0"):
+    """Yield the arguments of `subprocess` that make Python import that version."""
+    command = ["git", "archive", "--format=zip", RELEASES[version]]
     archive = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, check=True).stdout
     with tempfile.TemporaryDirectory() as folder:
         zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)

@@ -14,6 +14,7 @@ from sionna.phy.ofdm import OFDMDemodulator, OFDMModulator
 from chanest_xr.phy.correlation import LEVELS, side_correlation
 from chanest_xr.phy.modulation import BITS_PER_SYMBOL
 from chanest_xr.phy.receivers import linear_receiver
+from chanest_xr.recipe import bounds
 
 FILTER_MARGIN = 6  # Sionna's own margin for its sinc filter, in samples.
 
@@ -42,9 +43,10 @@ class Chains:
             "max_speed": speed_mps,
         }
         if profile.startswith("CDL"):
+            rows = antennas.tx_array.rows
             return CDL(
                 profile[-1],
-                bs_array=PanelArray(1, antennas.tx // 2, "dual", "cross", "omni", frequency),
+                bs_array=PanelArray(rows, antennas.tx // (2 * rows), "dual", "cross", "omni", frequency),
                 ut_array=PanelArray(1, antennas.rx // 2, "dual", "VH", "omni", frequency),
                 **common,
             )
@@ -74,6 +76,16 @@ class Chains:
     def shortcut(self, model, batch):
         """Y = HX + W on the DM-RS symbols: no interference."""
         return self._shortcut(cir_to_ofdm_channel(self.frequencies, *self._gains_by_symbol(model, batch))[:, 0, :, 0])
+
+    def precoded_shortcut(self, model, batch):
+        """Y = HWX + N on the whole grid, with a precoder for each bundle. The precoders and the data are not drawn."""
+        response = cir_to_ofdm_channel(self.frequencies, *self._gains_by_symbol(model, batch))[:, 0, :, 0]
+        precoding = self.recipe.sent_frame.precoding
+        by_bundle = response.unflatten(-1, (-1, precoding.bundle))
+        precoders = torch.ones(by_bundle.shape[-2], precoding.antennas, precoding.layers, dtype=torch.complex64)
+        label = torch.einsum("bralgk,gat->brtlgk", by_bundle, precoders).flatten(-2)
+        received = self._noisy((label * self.grid).sum(dim=2))
+        return self._estimate(received[:, :, self.rows]), label
 
     def shortcut_by_hand(self, model, batch):
         """The shortcut, with Sionna's frequency response replaced by one matrix product for the whole batch."""
@@ -115,7 +127,8 @@ def work_for(recipe, chain):
     """
     torch.set_num_threads(1)
     chains, levels = Chains(recipe), recipe.antennas.correlation
-    models = [chains.model(name, 1005, 107, levels[i % 3]) for i, name in enumerate(recipe.scenario.profiles)]
+    spread, speed = (np.mean(bounds(recipe.conditions[name])) for name in ("delay_spread", "speed"))
+    models = [chains.model(name, spread, speed, levels[i % 3]) for i, name in enumerate(recipe.scenario.profiles)]
 
     @torch.inference_mode()
     def work(batch, repeats, profiles=None):

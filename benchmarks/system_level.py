@@ -11,9 +11,9 @@ import tracemalloc
 from functools import partial
 from pathlib import Path
 
-import dask
 import numpy as np
 import torch
+from in_memory import simulation
 from measuring import hardware, seconds
 from scipy.stats import ks_2samp
 from sionna.phy.channel import gen_single_sector_topology, tr38901
@@ -21,9 +21,6 @@ from sionna_chains import Chains
 from system_level_statistics import ours, sionna_model, sionnas
 
 import chanest_xr as cx
-from chanest_xr.dataset.blocks import fill_block, simulate_block
-from chanest_xr.dataset.streaming import Stream
-from chanest_xr.sim.scenarios import draw_scenarios
 
 SAMPLES = 3000
 ROUNDS = 3
@@ -65,9 +62,8 @@ class SionnaUma:
 
 
 def simulate(recipe):
-    """Open the recipe and go through its samples as the benchmark and the loader do. Like Sionna's side, keep none."""
-    with dask.config.set(scheduler="synchronous"):
-        Stream(cx.simulate(recipe), ["h_input", "h_true"]).run(lambda positions, block: None)
+    """Open the recipe too, since that drops the users. Like Sionna's side, keep no sample."""
+    simulation(recipe)()
 
 
 def compare_speed(store):
@@ -97,14 +93,13 @@ def show_growth():
     """Print what a sample of chanest_fr3_massive costs with more and more antennas at the base station."""
     for antennas in (8, 16, 32, 64):
         recipe = cx.Recipe.load("chanest_fr3_massive", {"samples": 64, "antennas.rx": antennas})
-        scenarios = draw_scenarios(recipe)
-        work = partial(fill_block, recipe, scenarios, simulate_block(recipe, scenarios))
+        work = simulation(recipe)
         cpu = min(seconds(work)[0] for _ in range(ROUNDS))
         tracemalloc.start()
         work()
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        print(f"{antennas} antennas: {1e3 * cpu / recipe.samples:.2f} ms a sample, {peak / 2**20:.0f} MiB of scratch")
+        print(f"{antennas} antennas: {1e3 * cpu / recipe.samples:.2f} ms a sample, {peak / 2**20:.0f} MiB at most")
 
 
 def main():

@@ -45,7 +45,7 @@ def as_complex(channels):
 
 
 def error_db(values, reference):
-    ratio = np.sum(np.abs(np.asarray(values) - reference) ** 2) / np.sum(np.abs(reference) ** 2)
+    ratio = np.sum(np.abs(np.asarray(values) - reference) ** 2) / max(np.sum(np.abs(reference) ** 2), 1e-30)
     return 10 * np.log10(max(ratio, 1e-40))
 
 

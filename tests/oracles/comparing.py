@@ -73,5 +73,7 @@ def worst_error_db(made):
         estimate, truth = (as_complex(values).ravel() for values in scored)
         norms = np.linalg.norm([estimate, truth, estimate - truth], axis=1)
         np.testing.assert_allclose(found["nmse"][row], (norms[2] / norms[1]) ** 2, rtol=2e-4)
-        np.testing.assert_allclose(found["correlation"][row], abs(np.vdot(estimate, truth)) / norms[:2].prod(), 0, 1e-5)
+        np.testing.assert_allclose(
+            found["correlation"][row], abs(np.vdot(estimate, truth)) / (norms[:2].prod() or 1), 0, 1e-5
+        )
     return np.max(errors)
