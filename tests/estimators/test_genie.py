@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -34,6 +36,20 @@ def test_it_is_the_filter_that_a_regression_on_samples_of_its_own_conditions_fin
     genie = complex_rows(cx.estimate(ds.isel(sample=slice(100)), "genie_lmmse").to_dataset(), "h_estimate")
     # At most 17 weights from 4,900 samples are off by 24.6 dB less than the error itself.
     assert error_db(genie, regressed) < error_db(regressed, labels[:100]) - 21
+
+
+@pytest.mark.parametrize(("spread", "doppler"), [(10, 5000), (1500, 5)], ids=["ICI", "ISI"])
+def test_it_counts_a_payloads_interference_as_noise_of_the_power_that_the_link_shows(spread, doppler):
+    scenario = {"profiles": "TDL-A", "snr_db": 60, "delay_spread_ns": spread, "doppler_hz": doppler}
+    fixed = {"scenario": scenario, "receiver__timing": "first_path", "antennas__tx": 2, "antennas__correlation": "low"}
+    (loaded, h_true), (empty, _) = (
+        observed(small(samples=150, payload=payload, **fixed), GenieLmmse.side_info) for payload in ("qpsk", "none")
+    )
+    # Both have the same fading and noise.
+    interference_db = 10 * np.log10(np.mean(np.abs(loaded.h_pilot - empty.h_pilot) ** 2))
+    told = replace(loaded, grid=empty.grid, side_info=empty.side_info | {"snr": np.full(150, -interference_db)})
+    expected = GenieLmmse()(told)
+    assert error_db(GenieLmmse()(loaded), expected) < error_db(expected, h_true) - 24
 
 
 def test_some_of_the_receive_antennas_keep_their_correlation():
