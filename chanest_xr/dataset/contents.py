@@ -10,6 +10,7 @@ import xarray as xr
 from chanest_xr.arrays import FloatArray, IntArray
 from chanest_xr.dataset.labels import has
 from chanest_xr.dataset.originals import OTHER_VERSIONS, hashed_labels, label_hashes, labels_of
+from chanest_xr.dataset.recipes import by_recipe
 from chanest_xr.dataset.simulating import simulate
 from chanest_xr.dataset.streaming import Block, Stream
 from chanest_xr.errors import RecipeError
@@ -19,6 +20,7 @@ from chanest_xr.recipe import Recipe
 
 TOLERANCE_DB = -80
 """How closely two machines agree on a recipe's values."""
+SCORED = "(scored)"
 _EXACT_IN_A_DOUBLE = np.uint64(2**53 - 1)
 _ORIGINAL = "original_"
 
@@ -38,11 +40,31 @@ def sample_digests(tensors: list[FloatArray]) -> IntArray:
     return np.frombuffer(b"".join(digests), "<u8") & _EXACT_IN_A_DOUBLE
 
 
+def with_scored_symbols(dataset: xr.Dataset) -> xr.Dataset:
+    """Add the variable `SCORED`: which symbols count in each sample's error. If a crop left none, all do."""
+    parts = by_recipe(dataset)
+    scored = np.ones((dataset.sizes.get("symbol", 1), len(parts)), bool)
+    owners = np.zeros(dataset.sizes["sample"], np.intp)
+    for number, (recipe, positions) in enumerate(parts):
+        owners[positions] = number
+        if recipe and "symbol" in dataset.dims:
+            counted = np.isin(dataset["symbol"], np.flatnonzero(recipe.sent_frame.scored))
+            scored[:, number] = counted if counted.any() and not recipe.sent_frame.scored.all() else True
+    by_sample = scored[:, owners] if len(parts) > 1 else np.broadcast_to(scored, (len(scored), len(owners)))
+    return dataset.assign({SCORED: (("symbol", "sample"), by_sample)})
+
+
+def input_quality(block: Block) -> tuple[FloatArray, FloatArray]:
+    """Return the NMSE and correlation of each sample's input, on the symbols that its `SCORED` marks."""
+    h_input, h_true, scored = block["h_input"], block["h_true"], block[SCORED][:, None, :, None]
+    return nmse_and_correlation(*((h_input, h_true) if scored.all() else (h_input * scored, h_true * scored)))
+
+
 def _survey(_: IntArray, block: Block) -> pd.DataFrame:
     columns = {"digest": sample_digests([block[name] for name in TENSORS if name in block])}
     if "h_input" in block and "h_true" in block and block["h_true"].shape[1] % 2 == 0:
         with np.errstate(all="ignore"):
-            columns["nmse"], columns["correlation"] = nmse_and_correlation(block["h_input"], block["h_true"])
+            columns["nmse"], columns["correlation"] = input_quality(block)
     return pd.DataFrame(columns)
 
 
@@ -55,7 +77,8 @@ class Contents:
     @cached_property
     def measured(self) -> pd.DataFrame:
         """Each sample's `digest`, and its `nmse` and `correlation` if it has a label."""
-        return pd.concat(Stream(self._dataset, tensors_of(self._dataset)).run(_survey), ignore_index=True)
+        stream = Stream(with_scored_symbols(self._dataset), [*tensors_of(self._dataset), SCORED])
+        return pd.concat(stream.run(_survey), ignore_index=True)
 
     @cached_property
     def _hashes(self) -> IntArray:

@@ -66,11 +66,16 @@ def sample_keys(dataset: xr.Dataset, keep: BoolArray | None = None) -> IntArray:
 
 def count_seen(seen: IntArray, keys: IntArray) -> int:
     """Return how many samples have the channel of one of the keys that were seen."""
+    return int(is_seen(seen, keys).sum())
+
+
+def is_seen(seen: IntArray, keys: IntArray) -> BoolArray:
+    """Say which samples `count_seen` counts."""
     seen = seen[seen != _NO_KEY]
-    is_seen = np.isin(keys, seen)
+    found = np.isin(keys, seen)
     # The channel of a paths file does not follow from the seed.
-    is_seen[keys[:, 1] != _NO_KEY, 0] = False
+    found[keys[:, 1] != _NO_KEY, 0] = False
     # Combining a key with its family again gives the bare seed, and combining a bare seed gives that family's key.
     for family in (*_FAMILIES.values(), _PATHS_FAMILY):
-        is_seen[:, 0] |= np.isin(keys[:, 0] ^ family, seen)
-    return int(is_seen.any(axis=1).sum())
+        found[:, 0] |= np.isin(keys[:, 0] ^ family, seen)
+    return np.any(found, axis=1)
