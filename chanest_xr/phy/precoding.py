@@ -51,6 +51,16 @@ class Precoding:
             beams = np.concatenate([beams, beams * np.exp(0.5j * np.pi * quarter_turns)[..., None, :]], axis=-2)
         return beams / np.sqrt(self.antennas)
 
+    def codebook(self) -> ComplexArray:
+        """Return all that `from_codebook` gives, (precoder, antenna, layer), in the proportions in which it does."""
+        counts = (
+            _OVERSAMPLING * self.columns,
+            _OVERSAMPLING * self.rows,
+            4,
+            min(_SECOND_BEAMS, self.rows * self.columns),
+        )
+        return self.from_codebook((np.indices(counts).reshape(CODEBOOK_CHOICES, -1).T + 0.5) / counts)
+
     def _beam_steps(self, second_beam: FloatArray) -> IntArray:
         """Return by how many orthogonal beams each layer's lies past the first layer's."""
         layers = np.arange(self.layers)

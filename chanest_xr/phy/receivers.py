@@ -105,6 +105,11 @@ class LinearReceiver(ABC):
     def at_positions(self, h_pilot: ComplexArray) -> FloatArray:
         """Return (sample, channel, position, subcarrier), packed, from (sample, layer, rx, pilot)."""
 
+    @property
+    @abstractmethod
+    def frequency_weights(self) -> int:
+        """How many real weights other than zero `at_positions` stands for, over all layers of one antenna."""
+
     def __call__(self, h_pilot: ComplexArray) -> FloatArray:
         """Return (sample, channel, symbol, subcarrier), packed."""
         return self.across_time @ self.at_positions(h_pilot)
@@ -154,6 +159,11 @@ class _LatticeReceiver(LinearReceiver):
         rows = shares.reshape(samples, layers, -1, shapes.shape[1]) @ shapes
         return rows.reshape(samples, -1, positions, self._width)
 
+    @property
+    def frequency_weights(self) -> int:
+        by_layer = [np.count_nonzero(self.across_frequency[group]) for group in self.pilots.groups]
+        return self.across_time.shape[1] * int(sum(by_layer))
+
     @cached_property
     def _factors(self) -> tuple[FloatArray, FloatArray]:
         """Each layer's `across_frequency` in two cheaper steps: over a few blocks, an estimate mixes a few shapes.
@@ -177,6 +187,10 @@ class _ScatteredReceiver(LinearReceiver):
         self._by_symbol = [np.stack([self._of_row(row) for row in rows]) for rows in pilots.rows.values()]
         """Each is (layer, pilot in the symbol, subcarrier)."""
         self.across_time = _without_subnormals(linear_interpolation(np.array(list(pilots.rows)), pilots.shape[0]).T)
+
+    @property
+    def frequency_weights(self) -> int:
+        return int(sum(map(np.count_nonzero, self._by_symbol)))
 
     def _of_row(self, subcarriers: IntArray) -> FloatArray:
         widest_gap = np.diff(subcarriers, prepend=-1, append=self._width).max()
