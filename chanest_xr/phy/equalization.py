@@ -5,7 +5,7 @@ error. The pilots give the least that it can be, and the scatter of the equalise
 """
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from chanest_xr.arrays import ComplexArray, FloatArray
 from chanest_xr.compiling import compiled
 from chanest_xr.phy.demapping import data_order, likeliest
 from chanest_xr.phy.frame import Frame
+from chanest_xr.phy.whitening import Whitener
 
 # Single-precision grids carry rounding errors of about this power.
 _LEAST_NOISE = 1e-12
@@ -23,7 +24,6 @@ _ROUNDS = 4
 _PROBES_PER_SYMBOL = 128
 # The gain in log-likelihood that the data must show to overrule the pilots. Chance gives it in about 2% of symbols.
 _EVIDENCE = 2.0
-_PILOTS_PER_ANTENNA = 8
 _TILE = 64
 
 
@@ -165,37 +165,20 @@ class Equalizer:
                 break
         return variances
 
+    @cached_property
+    def _whitener(self) -> Whitener:
+        # An interferer's channel changes from block to block. Data over the pilots takes more of them to average out.
+        return Whitener(self._frame, self._is_pilot, neighbour_weight=0.5 if self._pilots_hold_data else 0.2)
+
     def _whitened(
         self, received: ComplexArray, channel: ComplexArray, noise: float
     ) -> tuple[ComplexArray, ComplexArray]:
-        """Return both grids with the antennas mixed, by slot and resource block, so that all that is left is noise."""
-        frame = self._frame
-        residuals = self._by_block(self._without_pilots(received, channel) * self._is_pilot).astype(complex)
-        scatters = residuals @ residuals.conj().mT
+        covariances = self._whitener.covariances(self._without_pilots(received, channel))
         if self._pilots_hold_data:
-            data = self._by_block(channel * np.sqrt(np.mean(frame.data_amplitude**2, axis=1, keepdims=True)))
-            scatters -= data @ data.conj().mT
-        by_block = self._by_block(self._is_pilot[None])[0].sum(axis=(1, 2))
-        windows = pooling_windows(frame, by_block, _PILOTS_PER_ANTENNA * len(received))
-        counts = np.maximum(windows @ by_block, 1)[:, None]
-        covariances = (windows / counts @ scatters.reshape(*scatters.shape[:2], -1)).reshape(scatters.shape)
-        mixing = whitening(covariances, counts, noise)
-        return self._mixed(mixing, received), self._mixed(mixing, channel)
-
-    def _by_block(self, grid: np.ndarray) -> np.ndarray:
-        """Return (rx, ..., symbol, subcarrier) as (slot, resource block, rx, value)."""
-        split = grid.reshape(len(grid), -1, *self._blocks)
-        return split.transpose(2, 4, 0, 1, 3, 5).reshape(split.shape[2], split.shape[4], len(grid), -1)
-
-    def _mixed(self, mixing: ComplexArray, grid: ComplexArray) -> ComplexArray:
-        slots, symbols, blocks, width = self._blocks
-        mixed = (mixing @ self._by_block(grid)).reshape(slots, blocks, len(grid), -1, symbols, width)
-        return np.ascontiguousarray(mixed.transpose(2, 3, 0, 4, 1, 5)).reshape(grid.shape)
-
-    @property
-    def _blocks(self) -> tuple[int, int, int, int]:
-        symbols, subcarriers = self._frame.shape
-        return symbols // self._frame.slot_symbols, self._frame.slot_symbols, subcarriers // 12, 12
+            data_power = np.mean(self._frame.data_amplitude[self._is_pilot] ** 2)
+            covariances -= data_power * self._whitener.covariances(channel)
+        mixing = self._whitener.mixing(covariances, noise)
+        return self._whitener.mixed(mixing, received), self._whitener.mixed(mixing, channel)
 
 
 standard_equalizer = lru_cache(maxsize=64)(Equalizer)
@@ -209,25 +192,6 @@ def _at(grid: np.ndarray, places: np.ndarray) -> np.ndarray:
 def _power_by_slot(values: ComplexArray) -> FloatArray:
     """Return the mean power of (rx, slot, element)."""
     return np.vecdot(values, values).real.sum(axis=0) / (len(values) * values.shape[-1])
-
-
-def pooling_windows(frame: Frame, counts: np.ndarray, enough: int) -> FloatArray:
-    """Return which resource blocks pool their residuals, (block, block): a bundle's nearest, until there are enough."""
-    blocks = np.arange(len(counts))
-    bundles = 12 * blocks // frame.bundles[0].stop
-    reach = np.ceil((enough / counts.mean() - 1) / 2)
-    return (bundles[:, None] == bundles) * (np.abs(blocks[:, None] - blocks) <= reach).astype(float)
-
-
-def whitening(covariances: ComplexArray, counts: np.ndarray, noise: float) -> ComplexArray:
-    """Return matrices that turn what has these covariances, each measured from `counts` values, into the noise.
-
-    Noise alone gives eigenvalues up to the edge of the Marchenko–Pastur law, so those below that are taken as noise.
-    """
-    powers, directions = np.linalg.eigh(covariances)
-    edge = noise * (1 + np.sqrt(powers.shape[-1] / counts)) ** 2
-    powers = np.where(powers > edge, powers, noise)
-    return (np.sqrt(noise / powers)[..., None] * directions.conj().mT).astype(np.complex64)
 
 
 def lmmse(received: ComplexArray, channel: ComplexArray, amplitudes: FloatArray, variances: FloatArray) -> Equalized:

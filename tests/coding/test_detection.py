@@ -10,7 +10,7 @@ import chanest_xr as cx
 from chanest_xr.dataset.observations import grid_of
 from chanest_xr.errors import DataError
 from chanest_xr.scoring.detection import Detector
-from tests.coding.slots import Slots, in_white_noise
+from tests.coding.slots import Slots, in_white_noise, true_scores
 from tests.support import small
 
 CLEAN = {"snr_db": 60, "doppler_hz": 0, "delay_spread_ns": 10, "profiles": "TDL-A"}
@@ -61,7 +61,7 @@ def test_a_code_rate_needs_a_payload():
 
 
 def test_bit_errors_and_evm_in_white_noise_follow_the_closed_forms():
-    scores, noise = in_white_noise(10, samples=6, payload="16qam"), 0.1
+    scores, noise = true_scores(in_white_noise(10, samples=6, payload="16qam")), 0.1
     tail = erfc(np.array([1, 3, 5]) / np.sqrt(10 * noise)) / 2
     # Three standard errors of 48,960 symbols.
     assert scores["ber"].mean() == pytest.approx(tail @ [3, 2, -1] / 4, rel=0.03)
@@ -70,7 +70,7 @@ def test_bit_errors_and_evm_in_white_noise_follow_the_closed_forms():
 
 def test_blocks_decode_from_the_snr_that_sionna_needs():
     # Sionna's decoder loses 10% of these blocks at 6.5 dB, and ours with 11 iterations loses as many.
-    below, above = (in_white_noise(snr, 0.5, samples=6, payload="16qam")["bler"] for snr in (5.7, 6.5))
+    below, above = (true_scores(in_white_noise(snr, 0.5, samples=6, payload="16qam"))["bler"] for snr in (5.7, 6.5))
     assert below.all() and not above.any()
 
 
