@@ -10,9 +10,12 @@ from .dataset.terms import snr as snr
 from .dataset.terms import speed as speed
 from .dataset.terms import split as split
 from .errors import ChanestError as ChanestError
+from .estimators.autoregressive import Autoregressive as Autoregressive
 from .estimators.detecting import detect as detect
 from .estimators.protocol import Estimator as Estimator
 from .estimators.protocol import Observation as Observation
+from .estimators.protocol import Output as Output
+from .estimators.robust_mmse import RobustMmse as RobustMmse
 from .generation.run import generate as generate
 from .matlab.exporting import export_file as export_file
 from .matlab.importing import import_file as import_file

@@ -58,12 +58,6 @@ def nmse_and_correlation(estimate: FloatArray, truth: FloatArray) -> tuple[Float
     return errors, correlations
 
 
-def rms_scale(values: ComplexArray) -> FloatArray:
-    """Return each sample's RMS, shaped to divide the values by. A sample of zeros gets one."""
-    rms = np.sqrt(np.mean(np.abs(values) ** 2, axis=tuple(range(1, values.ndim)), keepdims=True))
-    return np.where(rms > 0, rms, 1)
-
-
 def decibels(power_ratio: FloatArray | float) -> FloatArray:
     """Return 10·log10 of a power ratio; zero gives −inf."""
     with np.errstate(divide="ignore"):

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from chanest_xr.cli.options import Command, data_options, open_data, set_option
-from chanest_xr.cli.output import print_results, progress_bar
-from chanest_xr.errors import RecipeError
+from chanest_xr.cli.output import print_text, show
+from chanest_xr.errors import DataError, RecipeError
 
 if TYPE_CHECKING:
     from chanest_xr.scoring.curves import Curves
@@ -31,6 +31,12 @@ _SHARED_OPTIONS = [
     click.option("--train-data", metavar="DATA", help="Fit on the training split of this data."),
     click.option(
         "--code-rate", type=float, metavar="R", help="With a payload, score block errors and throughput at this rate."
+    ),
+    click.option("--mcs", type=int, metavar="INDEX", help="Take the code rate and the payload from TS 38.214."),
+    click.option("--mcs-table", default=1, show_default=True, metavar="N", help="The table of the MCS index."),
+    click.option("--harq", type=int, metavar="TRIES", help="Send a block again in the next slots until it decodes."),
+    click.option(
+        "--equalizer", type=click.Choice(["mmse", "irc"]), help="[default: irc with an interferer, and else mmse]"
     ),
     click.option(
         "--import", "modules", multiple=True, metavar="MODULE", help="Import the module of a checkpoint's own network."
@@ -64,18 +70,23 @@ class _Shared:
     estimators: tuple[str, ...]
     train_data: str | None
     code_rate: float | None
+    mcs: int | None
+    mcs_table: int
+    harq: int | None
+    equalizer: str | None
     modules: tuple[str, ...]
     any_grid: bool
     columns: str | None
     group_runs: bool
     as_json: bool
     outputs: tuple[str, ...]
+    baseline: str | None = None
 
     def __post_init__(self) -> None:
-        from chanest_xr.reporting.leaderboard import check_columns, check_destination
+        from chanest_xr.reporting.leaderboard import check_destination
+        from chanest_xr.scoring.metric_table import check_columns
 
-        if self._column_names:
-            check_columns(self._column_names)
+        check_columns(self._column_names)
         for output in self.outputs:
             check_destination(output)
 
@@ -83,41 +94,51 @@ class _Shared:
     def _column_names(self) -> list[str] | None:
         return (self.columns or "").replace(",", " ").split() or None
 
-    def run(self, scoring: Callable[..., "Results | Curves"]) -> None:
+    def run(self, scoring: Callable[..., "Results | Curves"], if_stopped: str) -> None:
         """Call a benchmark or a sweep with these options, and show its results."""
         from chanest_xr.plugins import import_named
         from chanest_xr.scoring.benchmarking import EstimatorWarning
 
-        # Whatever an estimator or its module prints must not end up in the JSON.
-        with progress_bar("Test samples") as progress, redirect_stdout(sys.stderr), warnings.catch_warnings():
-            warnings.simplefilter("ignore", EstimatorWarning)
-            for module in self.modules:
-                import_named(module)
-            scores = scoring(
-                estimators=self.estimators or None,
-                train=self.train_data,
-                code_rate=self.code_rate,
-                any_grid=self.any_grid,
-                progress=progress,
-            )
-        self._show(scores)
+        passed_on = {name: getattr(self, name) for name in ("code_rate", "mcs", "mcs_table", "harq", "equalizer")}
+        try:
+            # Whatever an estimator or its module prints must not end up in the JSON.
+            with redirect_stdout(sys.stderr), warnings.catch_warnings():
+                warnings.simplefilter("ignore", EstimatorWarning)
+                for module in self.modules:
+                    import_named(module)
+                scores = scoring(self.estimators or None, train=self.train_data, any_grid=self.any_grid, **passed_on)
+        except KeyboardInterrupt:
+            click.echo(f"\nStopped. {if_stopped}", err=True)
+            raise click.exceptions.Exit(130) from None
+        self._show(scores.group_runs() if self.group_runs else scores)
 
     def _show(self, scores: "Results | Curves") -> None:
         """Print before writing, so that a full disk does not cost the user the results."""
         from chanest_xr.reporting.leaderboard import to_json, write_results
+        from chanest_xr.reporting.score_tables import gains_of, overview
 
-        if self.group_runs:
-            scores = scores.group_runs()
+        problems, baseline = list(scores.errors.values()), self.baseline
+        try:
+            if baseline is not None:
+                gains_of(scores, baseline)
+        except DataError as error:  # The rest must not be lost for it.
+            problems.append(str(error))
+            baseline = None
         if self.as_json:
-            click.echo(to_json(scores, self._column_names))
+            click.echo(to_json(scores, self._column_names, baseline))
         else:
-            print_results(scores, self._column_names)
+            print_text(scores.caption)
+            click.echo()
+            for table in overview(scores, self._column_names, baseline):
+                show(table)
         for message in scores.skipped.values():
             click.echo(f"Skipped: {message}", err=True)
+        for message in scores.warnings.values():
+            click.echo(f"Warning: {message}", err=True)
         for output in self.outputs:
-            write_results(scores, output, self._column_names)
-        if scores.errors:
-            raise click.ClickException("\n".join(scores.errors.values()))
+            write_results(scores, output, self._column_names, baseline=baseline)
+        if problems:
+            raise click.ClickException("\n".join(problems))
 
 
 @click.command()
@@ -135,11 +156,14 @@ def benchmark(
     **shared: Any,
 ) -> None:
     """Score estimators on the test split. It exits with 1 if one fails, after reporting the others."""
+    from chanest_xr.opening import named_recipe
+    from chanest_xr.recipe import parse_overrides
     from chanest_xr.scoring import benchmarking
 
     options = _Shared(**shared)
-    dataset = open_data(data, settings)
-    options.run(partial(benchmarking.benchmark, dataset, where=where, train_where=train_where, test_where=test_where))
+    source = named_recipe(data, parse_overrides(settings)) or open_data(data, settings)
+    selections = {"where": where, "train_where": train_where, "test_where": test_where}
+    options.run(partial(benchmarking.benchmark, source, **selections), if_stopped="Nothing was kept.")
 
 
 @click.command()
@@ -150,10 +174,22 @@ def benchmark(
     multiple=True,
     required=True,
     metavar="KEY=[V,...]",
-    help="A key of the recipe and its values, such as 'scenario.snr_db=[0,10,20]'. Several give every combination.",
+    help="A key of the recipe, mcs or code_rate, and its values, such as 'scenario.snr_db=[0,10,20]'. "
+    "Several give every combination.",
 )
 @set_option
 @click.option("--samples", default=500, show_default=True, help="Test samples at each point.")
+@click.option(
+    "--min-block-errors",
+    type=int,
+    metavar="N",
+    help="Stop a point once every estimator has lost this many blocks. --samples is then the most.",
+)
+@click.option(
+    "--baseline",
+    metavar="NAME",
+    help="Also give the gains over this estimator at 10% BLER. --json, and -o with a file, then give only those.",
+)
 @click.option(
     "--train-samples", default=2000, show_default=True, help="Samples to fit on at each point, without --train-data."
 )
@@ -163,12 +199,18 @@ def sweep(
     axes: tuple[str, ...],
     settings: tuple[str, ...],
     samples: int,
+    min_block_errors: int | None,
     train_samples: int,
     **shared: Any,
 ) -> None:
-    """Score estimators as keys of a recipe change, on the same draws at each point. It exits with 1 if one fails."""
+    """Score estimators as keys of a recipe change, on the same draws at each point. It exits with 1 if one fails.
+
+    With -o, each finished piece is kept, in that folder or in FILE.pieces. The same command then goes on after a kill,
+    and one with more points or estimators does only what is new.
+    """
     from chanest_xr.generation.sources import find_recipe
     from chanest_xr.recipe import parse_overrides
+    from chanest_xr.reporting.leaderboard import is_folder
     from chanest_xr.scoring import sweeping
 
     options = _Shared(**shared)
@@ -179,7 +221,12 @@ def sweep(
     if "samples" in overrides:
         raise RecipeError("A sweep has its own number of samples. Give it with --samples.")
     base = find_recipe(recipe, overrides).recipe
-    options.run(partial(sweeping.sweep, base, over=over, samples=samples, train_samples=train_samples))
+    folders = [*filter(is_folder, options.outputs), *(f"{file}.pieces" for file in options.outputs)]
+    sizes = {"samples": samples, "min_block_errors": min_block_errors, "train_samples": train_samples}
+    run = partial(sweeping.sweep, base, over=over, output=next(iter(folders), None), **sizes)
+    options.run(
+        run, "Run the same command again to go on." if folders else "Nothing was kept. With -o, a sweep can go on."
+    )
 
 
 COMMANDS = [benchmark, sweep]

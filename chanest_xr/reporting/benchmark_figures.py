@@ -1,52 +1,80 @@
 """The figures of a benchmark. Each takes `Results` and returns a matplotlib Figure.
 
-`bins` is a number of bins, or their edges. A listed value or a category is a point of its own.
+`bins` is a number of bins, or their edges. A listed value or a category is a point of its own. `ax`, `estimators` and
+`labels` are as in `Curves.plot`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
-from chanest_xr.analysis.conditions import axis_label
 from chanest_xr.analysis.grouping import Bins
 from chanest_xr.errors import DataError
 from chanest_xr.metrics import decibels
-from chanest_xr.reporting.lines import Axis, Series, draw_series
 from chanest_xr.reporting.magnitudes import magnitude_panels
-from chanest_xr.reporting.metric_views import VIEWS
-from chanest_xr.reporting.score_lines import line_styles, scale_metric_axis
-from chanest_xr.reporting.score_tables import varying_conditions
-from chanest_xr.reporting.style import add_legend, label_rows, panels
-from chanest_xr.scoring.results import INPUT, Results
+from chanest_xr.reporting.score_lines import Drawing, estimator_style, scale_metric_axis
+from chanest_xr.reporting.score_tables import condition_label, varying_conditions
+from chanest_xr.reporting.style import Axis, label_rows
+from chanest_xr.scoring.metric_table import INPUT, METRICS
+from chanest_xr.scoring.results import GRID_AXES, Results
 
 
 def error_by_condition(
-    results: Results, metric: str = "nmse_db", bins: Bins = 8, conditions: Sequence[str] | None = None
+    results: Results,
+    metric: str = "nmse_db",
+    bins: Bins = 8,
+    conditions: Sequence[str] | None = None,
+    *,
+    ax: Axes | Sequence[Axes] | None = None,
+    estimators: Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Figure:
-    """A metric by each of `conditions`, or by each that varies. With `mse`, this is the paper's Figure 8."""
+    """A metric by each of `conditions`, which are what `Results.by` takes, or by each condition that varies.
+
+    With `mse`, this is the paper's Figure 8.
+    """
     names = varying_conditions(results) if conditions is None else conditions
     if not names:
         raise DataError("No condition varies." if results.conditions else "The data has no conditions.")
-    tables = [results.by(name, metric, bins) for name in names]
-    figure, axes = panels(len(tables), sharey=True)
-    for panel, table in zip(axes, tables, strict=True):
-        legend = _draw(panel, table)
+    drawing = Drawing(results.ranking, estimators, labels)
+    tables = [drawing.chosen(results.by(name, metric, bins)) for name in names]
     all_values = np.concatenate([table.to_numpy().ravel() for table in tables])
-    for panel in axes:
+    for panel, table in zip(drawing.open(len(tables), ax, sharey=True), tables, strict=True):
+        _draw(drawing, panel, table, results.snr_kind)
         scale_metric_axis(panel, metric, all_values)
-    label_rows(axes, VIEWS[metric].label)
-    add_legend(figure, list(legend.values()), list(legend))
-    return figure
+    label_rows(drawing.panels, METRICS[metric].label)
+    return drawing.close()
+
+
+def error_by_horizon(
+    results: Results,
+    metric: str = "nmse_db",
+    *,
+    ax: Axes | None = None,
+    estimators: Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Figure:
+    """The error of a prediction against how far ahead it is. At zero is that of the last received slot."""
+    if "horizon" not in results.per_sample.coords:
+        raise DataError("The data has no slots to predict. Its recipe needs frame.ahead.")
+    drawing = Drawing(results.ranking, estimators, labels)
+    by_slot = results.by("slot", metric)
+    table = drawing.chosen(by_slot.isel(slot=by_slot["horizon"] >= 0))
+    (panel,) = drawing.open(1, ax)
+    title = f"Horizon (slots of {table['horizon'].attrs['slot_ms']:g} ms)"
+    drawing.draw(panel, Axis(title, [], table["horizon"].to_numpy().astype(float)), table)
+    scale_metric_axis(panel, metric, table.to_numpy())
+    panel.set_ylabel(METRICS[metric].label)
+    return drawing.close()
 
 
 def wins_by_snr(results: Results, bins: Bins = 8) -> Figure:
     """The mean of NMSE's dB values, and the share of samples that each estimator wins, by SNR."""
-    return _by_snr(results, ["nmse_mean_of_db", *(["wins"] if results.table["wins"].notna().any() else [])], bins)
+    return _by_snr(results, ["nmse_mean_of_db", *(["wins"] if results.average("wins").notna().any() else [])], bins)
 
 
 def errors_by_snr(results: Results, bins: Bins = 8) -> Figure:
@@ -60,55 +88,62 @@ def block_errors_by_snr(results: Results, bins: Bins = 8) -> Figure:
 
 
 def _by_snr(results: Results, metrics: list[str], bins: Bins) -> Figure:
-    figure, axes = panels(len(metrics), height=2.9)
-    legend: dict[str, Line2D] = {}
-    for panel, metric in zip(axes, metrics, strict=True):
-        table = results.by("snr", metric, bins)
-        legend |= _draw(panel, table)
+    drawing = Drawing(results.ranking)
+    for panel, metric in zip(drawing.open(len(metrics)), metrics, strict=True):
+        table = drawing.chosen(results.by("snr", metric, bins))
+        _draw(drawing, panel, table, results.snr_kind)
         scale_metric_axis(panel, metric, table.to_numpy())
-        panel.set_ylabel(VIEWS[metric].label)
-    add_legend(figure, list(legend.values()), list(legend))
-    return figure
+        panel.set_ylabel(METRICS[metric].label)
+    return drawing.close()
 
 
-def _draw(axes: Axes, table: xr.DataArray) -> dict[str, Line2D]:
-    """Draw what `Results.by` gives, and return each row's entry for the legend."""
-    condition, names = str(table.dims[1]), table["estimator"].to_numpy().tolist()
-    table = table[:, table["count"].to_numpy() > 0]
-    centres = table["centre"].to_numpy() if "centre" in table.coords else None
-    series = [Series(style, row) for style, row in zip(line_styles(names), table.to_numpy(), strict=True)]
-    axis = Axis(axis_label(condition), table[condition].to_numpy().tolist(), centres, table.attrs["log_axis"])
-    draw_series(axes, axis, series)
-    return {name: one.handle for name, one in zip(names, series, strict=True)}
+def _draw(drawing: Drawing, axes: Axes, table: xr.DataArray, snr_kind: str | None) -> None:
+    """Draw what `Results.by` gives."""
+    condition = str(table.dims[1])
+    if condition in GRID_AXES:
+        positions = table[condition].to_numpy().astype(float)
+    else:
+        table = table[:, table["count"].to_numpy() > 0]
+        positions = table["centre"].to_numpy() if "centre" in table.coords else None
+    names = table[condition].to_numpy().tolist()
+    drawing.draw(
+        axes, Axis(condition_label(condition, snr_kind), names, positions, table.attrs.get("log_axis", False)), table
+    )
 
 
 def nmse_distribution(results: Results) -> Figure:
     """The distribution of each estimator's NMSE over the test samples. It needs no conditions."""
     scores = results.per_sample
-    nmse = {row: scores["nmse"].sel(estimator=results.rows[row]) for row in results.table.index}
-    nmse[INPUT] = scores["input_nmse"]
+    nmse = {row: scores["nmse"].sel(estimator=results.rows[row]) for row in results.ranking}
+    nmse = {row: values for row, values in nmse.items() if values.notnull().all()} | {INPUT: scores["input_nmse"]}
     shares = np.linspace(0.005, 0.995, 199)
-    figure, (axes,) = panels(1)
-    for index, (values, style) in enumerate(zip(nmse.values(), line_styles(list(nmse)), strict=True)):
-        axes.plot(decibels(np.quantile(values, shares)), shares, markevery=(10 + 7 * index % 30, 30), **style)
+    drawing = Drawing(results.ranking)
+    (axes,) = drawing.open(1)
+    for index, (row, values) in enumerate(nmse.items()):
+        markers = (10 + 7 * index % 30, 30)
+        (line,) = axes.plot(decibels(np.quantile(values, shares)), shares, markevery=markers, **estimator_style(row))
+        drawing.enter(row, line)
     axes.set(xlabel="NMSE of a sample (dB)", ylabel="Share of samples below it", ylim=(0, 1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    add_legend(figure, list(axes.lines), list(nmse))
-    return figure
+    return drawing.close()
 
 
 def predictions(results: Results, estimator: str | None = None) -> Figure:
-    """Truth and estimate on the first link of the first two test samples. The paper's Figure 9."""
-    name = estimator or next(iter(results.table.index), None)
-    if name not in results.rows:
-        raise DataError(f"These results have no estimator {estimator or 'that worked'}.")
-    first_run = results.rows[name][0]
-    scores = results.per_sample.sel(estimator=first_run)
+    """Truth and estimate on the first link of the first two test samples. The paper's Figure 9.
+
+    By default the estimate is the best of those that are told nothing.
+    """
+    scores = results.per_sample
+    runs = {row: scores.sel(estimator=results.rows[row][0]) for row in results.ranking if "magnitude" in scores}
+    runs = {row: run for row, run in runs.items() if run["magnitude"].notnull().all()}
+    name = estimator or min(runs, key=lambda row: bool(runs[row]["side_info"].item()), default=None)
+    if name not in runs:
+        raise DataError(f"These results have no example of {estimator or 'any estimator'}.")
     rows = []
     for index in range(scores.sizes["example"]):
-        one = scores.isel(sample=index, example=index)
+        one = runs[name].isel(sample=index, example=index)
         after, before = (decibels(one[key].item()) for key in ("nmse", "input_nmse"))
         title = f"Sample {one['sample'].item()}: NMSE {after:.1f} dB, against the input's {before:.1f} dB"
-        grids = [("True channel", one["true_magnitude"].to_numpy().T), (first_run, one["magnitude"].to_numpy().T)]
-        rows.append((title, grids))
+        grids = {"True channel": one["true_magnitude"], one["estimator"].item(): one["magnitude"]}
+        rows.append((title, [(label, grid.to_numpy().T) for label, grid in grids.items()]))
     return magnitude_panels(rows)

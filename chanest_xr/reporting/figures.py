@@ -28,14 +28,16 @@ from chanest_xr.fields import FIELDS
 from chanest_xr.metrics import decibels
 from chanest_xr.opening import Data, open_dataset
 from chanest_xr.phy.pilots import PilotPattern
-from chanest_xr.reporting.lines import Axis, Series, draw_series
 from chanest_xr.reporting.magnitudes import magnitude_panels
 from chanest_xr.reporting.style import (
     BLUE,
     COLOURS,
     GREY,
     ORANGE,
+    Axis,
+    Series,
     add_legend,
+    draw_series,
     label_rows,
     label_x_axis,
     line_style,

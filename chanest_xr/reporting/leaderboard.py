@@ -1,43 +1,42 @@
-"""The results of a benchmark or a sweep as files: a page, CSV, LaTeX and JSON. Names stay text in each.
-
-`columns` chooses those of the page's leaderboard, of the CSV and of the LaTeX table.
-"""
+"""The results of a benchmark or a sweep as files: a page, CSV, LaTeX and JSON. Names stay text in each."""
 
 import json
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from chanest_xr.analysis.json_values import without_nan
 from chanest_xr.errors import ChanestError
-from chanest_xr.reporting.columns import check_columns, sources
 from chanest_xr.reporting.latex import tabular
-from chanest_xr.reporting.score_tables import Columns, Scores, default_columns, leaderboard
+from chanest_xr.reporting.score_tables import Columns, Scores, gains, gains_of, leaderboard
 from chanest_xr.scoring.curves import Curves
+from chanest_xr.scoring.metric_table import check_columns, stored_columns
+from chanest_xr.scoring.saving import SCORES_FILE, TABLE_SUFFIXES
 from chanest_xr.store import files
 
-__all__ = ["check_columns", "check_destination", "to_csv", "to_html", "to_json", "to_latex", "write_results"]
-_TOO_WIDE_FOR_PRINT = ("ber", "throughput", "flops", "seconds_per_sample")
+_TOO_WIDE_FOR_PRINT = ("nmse_pooled_db", "ber", "throughput", "flops", "seconds_per_sample")
 
 
-def to_html(scores: Scores, columns: Columns = None) -> str:
+def to_html(scores: Scores, columns: Columns = None, baseline: str | None = None) -> str:
     # Only a page needs matplotlib, which takes half a second to import.
     from chanest_xr.reporting.score_pages import benchmark_page, sweep_page
 
-    page = sweep_page(scores, columns) if isinstance(scores, Curves) else benchmark_page(scores, columns)
+    page = sweep_page(scores, columns, baseline) if isinstance(scores, Curves) else benchmark_page(scores, columns)
     return page.html()
 
 
-def to_csv(scores: Scores, columns: Columns = None) -> str:
+def to_csv(scores: Scores, columns: Columns = None, baseline: str | None = None) -> str:
     """Return the table at full precision. By default each row also names the data that it was scored and trained on."""
     check_columns(columns)
-    if columns is None:
+    if baseline is not None:
+        table = gains_of(scores, baseline)
+    elif columns is None:
         about = pd.DataFrame([_provenance(record) for record in scores.records()], scores.table.index)
         table = pd.concat([scores.table, about], axis=1)
     else:
-        table = scores.table.reindex(columns=list(dict.fromkeys(one for name in columns for one in sources(name))))
+        table = scores.table.reindex(columns=stored_columns(columns))
     counts = {name: table[name].round().astype("Int64") for name in ("parameters", "flops") if name in table}
     cells = table.assign(**counts).reset_index().astype(object)
     return str(cells.map(_as_text).astype(object).to_csv(index=False, lineterminator="\n"))
@@ -60,54 +59,68 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def to_latex(scores: Scores, columns: Columns = None) -> str:
+def to_latex(scores: Scores, columns: Columns = None, baseline: str | None = None) -> str:
     """Return a `tabular` that needs no package. Footnotes say what each estimator was trained on."""
+    if baseline is not None:
+        return tabular(gains(scores, baseline), scores.caption, scores.notes)
     if columns is None:
-        columns = [name for name in default_columns(scores) if name not in _TOO_WIDE_FOR_PRINT]
-    return tabular(leaderboard(scores, columns), scores.caption, scores.training_notes)
+        columns = [name for name in scores.texts() if name not in _TOO_WIDE_FOR_PRINT]
+    return tabular(leaderboard(scores, columns), scores.caption, scores.notes)
 
 
-def to_json(scores: Scores, columns: Columns = None) -> str:
+def to_json(scores: Scores, columns: Columns = None, baseline: str | None = None) -> str:
     """Return every column, whatever `columns` is: a program can pick its own."""
-    return json.dumps(scores.records(), indent=2)
+    records = scores.records() if baseline is None else gains_of(scores, baseline).reset_index().to_dict("records")
+    return json.dumps(without_nan(records), indent=2)
 
 
-_FORMATS: dict[str, Callable[[Scores, Columns], str]] = {
-    ".html": to_html,
-    ".csv": to_csv,
-    ".tex": to_latex,
-    ".json": to_json,
-}
-_SCORES_FILE = "scores.json"
+_FORMATS = dict(zip(TABLE_SUFFIXES, [to_html, to_csv, to_latex, to_json], strict=True))
 
 
-def _destinations(path: Path) -> list[Path]:
-    """Return the file that `path` names, or those of the folder that it names."""
+def is_folder(output: str | os.PathLike[str]) -> bool:
+    """Say whether a destination is a folder of results, and not one file. Refuse a name that is neither."""
+    path = Path(output).expanduser()
     if path.suffix.lower() in _FORMATS and not path.is_dir():
-        return [path]
+        return False
     if not path.is_dir() and (path.suffix or path.exists()):
         raise ChanestError(f"Cannot write {path}. Give a name that ends in {', '.join(_FORMATS)}, or a folder.")
-    return [path / f"leaderboard{suffix}" for suffix in _FORMATS]
+    return True
 
 
 def check_destination(output: str | os.PathLike[str]) -> None:
     """Refuse what `write_results` would, before the work that it waits for."""
     path = Path(output).expanduser()
-    destinations = _destinations(path)
-    for destination in [*destinations, path / _SCORES_FILE] if path.is_dir() else [output]:
+    names = [SCORES_FILE, *(f"leaderboard{suffix}" for suffix in _FORMATS)]
+    for destination in [path / name for name in names] if is_folder(path) and path.is_dir() else [output]:
         files.check_destination(destination)
 
 
-def write_results(results: Scores, output: str | os.PathLike[str], columns: Columns = None) -> None:
-    """Write the file that the name's ending asks for. A folder gets all four, and `scores.json` to load again."""
+def write_results(
+    results: Scores, output: str | os.PathLike[str], columns: Columns = None, *, baseline: str | None = None
+) -> None:
+    """Write the results of a benchmark or a sweep. A file is replaced whole or not at all.
+
+    Parameters
+    ----------
+    output
+        A name that ends in `.html`, `.csv`, `.tex` or `.json`. A folder gets all four, and `scores.json` to load again.
+    columns
+        Those of the page's leaderboard, of the CSV and of the LaTeX table.
+    baseline
+        An estimator of a sweep. A file then holds `Curves.gains` over it, and a folder also gets `gains.csv` and
+        `gains.tex`. A page shows the gains beside the rest.
+    """
     path = Path(output).expanduser()
     check_columns(columns)
     check_destination(path)
-    destinations = _destinations(path)
+    baselines = {path: baseline}
+    if is_folder(path):
+        baselines = {path / f"leaderboard{suffix}": baseline if suffix == ".html" else None for suffix in _FORMATS}
+        baselines |= {path / name: baseline for name in ("gains.csv", "gains.tex") if baseline is not None}
     # All are made first, so that a fault in one leaves no folder with the files of two runs.
-    texts = {file: _FORMATS[file.suffix.lower()](results, columns) for file in destinations}
-    if destinations != [path]:
+    texts = {file: _FORMATS[file.suffix.lower()](results, columns, over) for file, over in baselines.items()}
+    if is_folder(path):
         path.mkdir(exist_ok=True)
-        results.save(path / _SCORES_FILE)
+        results.save(path / SCORES_FILE)
     for file, text in texts.items():
         files.write_file(file, text.encode())

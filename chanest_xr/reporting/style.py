@@ -1,12 +1,20 @@
 """What the figures share. They are made without pyplot, so they need no display and leave no global state."""
 
+import io
 import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import matplotlib
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from chanest_xr.arrays import FloatArray
@@ -30,6 +38,43 @@ _FONT = 9
 _LONGEST_NAME = 32
 _LONGEST_LEGEND_ENTRY = 56
 _MOST_ENTRIES_BESIDE = 16
+_MOST_MARKERS = 21
+_MOST_TICKS = 7
+
+
+class _ShownFigure(Figure):
+    """A notebook shows other figures only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(png := io.BytesIO(), format="png", dpi=120)
+        return png.getvalue()
+
+
+def new_figure(size: tuple[float, float]) -> Figure:
+    """Return a figure of this size in inches, or of the size that the user's `rcParams` give."""
+    figure = _ShownFigure(figsize=None if _user_set("figure.figsize") else size, layout="constrained")
+    embed_truetype(figure)
+    return figure
+
+
+def embed_truetype(figure: Figure) -> None:
+    """Keep Type 3 fonts, which IEEE's checks reject, out of a figure's files. They are chosen only on saving."""
+    vars(figure).setdefault("savefig", partial(_save_with_truetype, figure))
+
+
+def _save_with_truetype(figure: Figure, fname: Any, **options: Any) -> None:
+    # `PdfPages` writes its fonts later, and would garble text that was drawn for another type.
+    with matplotlib.rc_context({} if isinstance(fname, PdfPages) else {"pdf.fonttype": 42, "ps.fonttype": 42}):
+        type(figure).savefig(figure, fname, **options)
+
+
+def _user_set(setting: str) -> bool:
+    return bool(matplotlib.rcParams[setting] != matplotlib.rcParamsDefault[setting])
+
+
+def font_size(setting: str, ours: float = _FONT) -> Any:
+    """Return our size for one kind of text, such as `legend.fontsize`, unless the user's `rcParams` give one."""
+    return matplotlib.rcParams[setting] if _user_set(setting) or _user_set("font.size") else ours
 
 
 def literal(text: Any) -> str:
@@ -44,8 +89,8 @@ def short_name(name: Any, longest: int = _LONGEST_NAME) -> str:
     return literal(text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}")
 
 
-def line_style(index: int) -> dict[str, Any]:
-    colour = COLOURS[index % len(COLOURS)]
+def line_style(index: int, colour: str | None = None) -> dict[str, Any]:
+    colour = colour or COLOURS[index % len(COLOURS)]
     marker = _MARKERS[index % len(_MARKERS)]
     return {
         "color": colour,
@@ -62,7 +107,7 @@ def panels(count: int, *, height: float = _PANEL_HEIGHT, sharey: bool = False) -
     columns = min(count, 3 if count == 3 or count > 4 else 2)
     rows = -(-count // columns)
     size = (TEXT_WIDTH, rows * height) if count > 1 else (_LONE_PANEL_WIDTH, 1.3 * height)
-    figure = Figure(figsize=size, layout="constrained")
+    figure = new_figure(size)
     axes = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
     for spare in axes[count:]:
         spare.remove()
@@ -70,9 +115,9 @@ def panels(count: int, *, height: float = _PANEL_HEIGHT, sharey: bool = False) -
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
         panel.set_axisbelow(True)
-        panel.tick_params(which="both", labelsize=_FONT - 1)
-        for label in (panel.xaxis.label, panel.yaxis.label):
-            label.set_fontsize(_FONT)
+        for name, axis in [("x", panel.xaxis), ("y", panel.yaxis)]:
+            axis.set_tick_params(which="both", labelsize=font_size(f"{name}tick.labelsize", _FONT - 1))
+            axis.label.set_fontsize(font_size("axes.labelsize"))
     return figure, axes[:count]
 
 
@@ -85,7 +130,7 @@ def _width_inches(axes: Axes) -> float:
     """Return about the width that a panel will have once the figure is laid out."""
     place = axes.get_subplotspec()
     columns = place.get_gridspec().ncols if place else 1
-    return (TEXT_WIDTH / columns if columns > 1 else _LONE_PANEL_WIDTH) - 0.35
+    return max(1, axes.figure.bbox.width / axes.figure.dpi / columns - 0.35)
 
 
 def starts_a_row(axes: Axes) -> bool:
@@ -102,19 +147,33 @@ def label_rows(axes: Sequence[Axes], label: str) -> None:
 
 def add_legend(figure: Figure, handles: Sequence[Artist], names: Sequence[Any], title: str | None = None) -> None:
     """Put a legend above the panels, or a long one beside a lone panel, and enlarge the figure to hold it."""
-    texts = [short_name(name, _LONGEST_LEGEND_ENTRY) for name in names]
-    column_inches = 0.62 + 0.066 * max(map(len, texts))
-    rows = -(-len(texts) // max(1, int(figure.get_figwidth() / column_inches)))
+    place_legend(figure, handles, [legend_name(name) for name in names], title)
+
+
+def legend_name(name: Any) -> str:
+    return short_name(name, _LONGEST_LEGEND_ENTRY)
+
+
+def place_legend(figure: Figure, handles: Sequence[Artist], texts: Sequence[str], title: str | None) -> None:
+    """`add_legend`, for texts that are ready to draw. A figure of the user's own size keeps that size."""
+    size = font_size("legend.fontsize", _FONT - 0.5)
+    column_inches = FontProperties(size=size).get_size_in_points() * (0.073 + 0.0078 * max(map(len, texts)))
+    width, height = figure.get_size_inches()
+    rows = -(-len(texts) // max(1, int(width / column_inches)))
     if len(figure.axes) == 1 and rows > 2 and len(texts) <= _MOST_ENTRIES_BESIDE:
         place: dict[str, Any] = {"loc": "outside right upper"}
-        figure.set_figwidth(figure.get_figwidth() + column_inches - 0.4)
+        width += column_inches - 0.4
     else:
         place = {"loc": "outside upper center", "ncols": -(-len(texts) // rows)}
-        figure.set_figheight(figure.get_figheight() + 0.19 * (rows + bool(title)) + 0.1)
-    fonts: dict[str, Any] = {"fontsize": _FONT - 0.5, "title_fontsize": _FONT}
-    legend = figure.legend(
-        handles, [""] * len(texts), title=title, frameon=False, handlelength=3.2, columnspacing=1.2, **place, **fonts
-    )
+        height += 0.19 * (rows + bool(title)) + 0.1
+    if not _user_set("figure.figsize"):
+        figure.set_size_inches(width, height)
+    fonts = {"fontsize": size, "title_fontsize": size}
+    draw_legend(figure, handles, texts, title=title, frameon=False, columnspacing=1.2, **place, **fonts)
+
+
+def draw_legend(parent: Figure | Axes, handles: Sequence[Artist], texts: Sequence[str], **options: Any) -> None:
+    legend = parent.legend(handles, [""] * len(texts), handlelength=3, **options)
     # Given to `legend` itself, a name that starts with an underscore may be left out.
     for entry, text in zip(legend.get_texts(), texts, strict=True):
         entry.set_text(text)
@@ -141,3 +200,61 @@ def log_x_axis(axes: Axes, values: FloatArray) -> None:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+@dataclass(frozen=True)
+class Axis:
+    """What runs along the x axis."""
+
+    title: str
+    labels: Sequence[Any]
+    positions: FloatArray | None
+    """None for names, which have no order or distance, so that no line joins their points."""
+    log: bool = False
+
+
+@dataclass(frozen=True)
+class Series:
+    style: dict[str, Any]
+    values: FloatArray
+    interval: tuple[FloatArray, FloatArray] | None = None
+
+    @property
+    def handle(self) -> Line2D:
+        """Its entry in a legend."""
+        return Line2D([], [], **self.style)
+
+
+def draw_series(axes: Axes, axis: Axis, series: Sequence[Series]) -> None:
+    for index, one in enumerate(series):
+        if axis.positions is None:
+            # Side by side, so that equal scores do not hide each other.
+            shift = min(0.1, 0.7 / len(series)) * (index - (len(series) - 1) / 2)
+            _draw(axes, np.arange(len(axis.labels)) + shift, one, {"linestyle": "none"})
+        else:
+            step = -(-len(axis.positions) // _MOST_MARKERS)
+            _draw(axes, axis.positions, one, {"markevery": (index % step, step)})
+    label_x_axis(axes, axis.title)
+    if axis.positions is None:
+        name_ticks(axes, axis.labels)
+    else:
+        _number_ticks(axes, axis.positions[np.isfinite(axis.positions)], axis.log)
+
+
+def _draw(axes: Axes, x: FloatArray, series: Series, changes: dict[str, Any]) -> None:
+    order = np.argsort(x)
+    axes.plot(x[order], series.values[order], **series.style | changes)
+    if series.interval:
+        low, high = series.interval
+        axes.vlines(x, low, high, color=series.style["color"], linewidth=0.7, alpha=0.4, zorder=1.9)
+
+
+def _number_ticks(axes: Axes, positions: FloatArray, log: bool) -> None:
+    """A few whole numbers, such as counts of pilots, are ticks themselves."""
+    if log:
+        log_x_axis(axes, positions)
+    if not 0 < len(positions) <= _MOST_TICKS or (positions != positions.round()).any():
+        return
+    places = np.sort(np.log(positions) if log else positions)
+    if (np.diff(places) >= np.ptp(places) / (2 * _MOST_TICKS)).all():
+        axes.set_xticks(positions)

@@ -1,6 +1,6 @@
 """All that an estimator says of itself, read once from its optional attributes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,12 +22,18 @@ class Declarations:
     reads: tuple[str, ...]
     needs_pilots: bool
     needs_received: bool
+    whole_frame: bool
     thread_safe: bool
     fit_resets: bool
     parameters: int | None
     flops: int | None
     flops_on: Callable[[Grid], int | None] | None
     """Stands in for `flops`, if it serves several grids."""
+    limits: Callable[[Grid], Mapping[str, float]] | None
+    """The largest magnitude of each condition that it serves."""
+    fingerprint: str
+    """Stands for its code and weights."""
+    note: str
     model_name: str
     setup: str
     """Equal for runs of one model that differ only in their seed."""
@@ -50,11 +56,15 @@ class Declarations:
             reads=tuple(tensor for tensor in _names(declared("reads", ())) if tensor not in CONDITIONS),
             needs_pilots=bool(declared("needs_pilots")),
             needs_received=bool(declared("needs_received")),
+            whole_frame=bool(declared("whole_frame")),
             thread_safe=bool(declared("thread_safe")),
             fit_resets=bool(declared("fit_resets")),
             parameters=_count(declared("parameters")),
             flops=_count(declared("flops")),
             flops_on=declared("flops_on"),
+            limits=limits if callable(limits := declared("limits")) else None,
+            fingerprint=str(declared("fingerprint", "")),
+            note=str(declared("note", "")),
             model_name=str(declared("model_name", "")),
             setup=str(declared("setup", "")),
             training_budget=str(declared("training_budget", "")),

@@ -1,6 +1,5 @@
 """Finds an estimator by what the user calls it."""
 
-import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -10,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from chanest_xr.errors import EstimatorError
+from chanest_xr.estimators.autoregressive import Autoregressive
 from chanest_xr.estimators.genie import GenieLmmse
 from chanest_xr.estimators.least_squares import LeastSquares
 from chanest_xr.estimators.lmmse import Lmmse
 from chanest_xr.estimators.pathfinder import Pathfinder
+from chanest_xr.estimators.robust_mmse import RobustMmse
 from chanest_xr.networks.onnx import from_onnx
 from chanest_xr.plugins import import_named
 
@@ -28,6 +29,8 @@ ENTRY_POINT_GROUP = "chanest_xr.estimators"
 BUILT_IN: dict[str, Callable[[], Any]] = {
     "ls": partial(LeastSquares, "ls"),
     "denoised_ls": partial(LeastSquares, "denoised_ls"),
+    "robust_mmse": RobustMmse,
+    "autoregressive": Autoregressive,
     "lmmse": Lmmse,
     "genie_lmmse": GenieLmmse,
     "best": Pathfinder,
@@ -37,7 +40,9 @@ BUILT_IN: dict[str, Callable[[], Any]] = {
     "delay_net_no_tables": partial(_shipped_network, "delay_net_no_tables"),
 }
 _BUILT_IN_PREFIX = "builtin:"
-DEFAULTS = tuple(_BUILT_IN_PREFIX + name for name in ("ls", "denoised_ls", "lmmse", "best", "genie_lmmse"))
+DEFAULTS = tuple(
+    _BUILT_IN_PREFIX + name for name in ("ls", "denoised_ls", "robust_mmse", "lmmse", "best", "genie_lmmse")
+)
 
 
 def find_estimator(given: Any, any_grid: bool = False) -> tuple[str, Any]:
@@ -113,13 +118,8 @@ def _checked(given: Any) -> Any:
 
 
 def _is_bare_network(estimator: Any) -> bool:
-    """Say whether this is a PyTorch module that shows no sign of knowing the estimators' protocol."""
+    """Say whether this is a PyTorch module that declares nothing of the estimators' protocol."""
     # No module can exist before torch is imported.
     torch = sys.modules.get("torch")
-    if torch is None or not isinstance(estimator, torch.nn.Module):
-        return False
-    if type(estimator).__call__ is not torch.nn.Module.__call__ and not type(estimator).__module__.startswith("torch."):
-        return False
-    if any(hasattr(estimator, attribute) for attribute in ("side_info", "needs_pilots", "needs_received")):
-        return False
-    return not inspect.isroutine(estimator.forward) or "obs" not in str(inspect.signature(estimator.forward)).lower()
+    declares = any(hasattr(estimator, attribute) for attribute in ("side_info", "needs_pilots", "needs_received"))
+    return torch is not None and isinstance(estimator, torch.nn.Module) and not declares

@@ -2,23 +2,48 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from chanest_xr.errors import DataError
+from chanest_xr.scoring.saving import OUTDATED
 
-_DETECTION = ("ber", "evm_squared")
+_RECEIVER_SETTINGS = {"code_rate": "code rates", "equalizer": "equalisers", "harq": "numbers of HARQ tries"}
+_TOLERANCE = 1e-3
+"""Two machines' scores agree far better than this."""
 
 
-def same_samples(first: xr.Dataset, other: xr.Dataset) -> bool:
-    ours, theirs = (scores.attrs["selections"]["test"] for scores in (first, other))
-    if any(ours[key] != theirs[key] for key in ("fingerprint", "seeds_sha256")):
-        return False
+def in_order_of(first: xr.Dataset, other: xr.Dataset) -> xr.Dataset | None:
+    """Return `other` with its samples in the order of `first`, or None if they are not the same samples."""
     if first.attrs["shape"] != other.attrs["shape"] or first.sizes["sample"] != other.sizes["sample"]:
-        return False
-    # The input's scores also tell of samples in another order, and of edits that format 1 did not record.
-    return np.allclose(other["input_mse"], first["input_mse"], rtol=1e-3, atol=0)
+        return None
+    # Joined variants of a recipe repeat their seeds. The input's error tells them apart, and also tells of edits.
+    ours, theirs = (np.lexsort([scores["input_mse"], scores["seed"]]) for scores in (first, other))
+    order = theirs[np.argsort(ours)]
+    aligned = other.isel(sample=order)
+    if not np.array_equal(aligned["seed"], first["seed"]):
+        return None
+    if not np.allclose(aligned["input_mse"], first["input_mse"], rtol=_TOLERANCE, atol=0):
+        return None
+    examples = np.arange(other.sizes.get("example", 0))
+    return aligned if np.array_equal(order[examples], examples) else aligned.drop_dims("example")
+
+
+def without_outdated(parts: Sequence[xr.Dataset]) -> list[xr.Dataset]:
+    """Drop the scores of an earlier version's receiver, if some part has those of a later one."""
+    kept = list(parts)
+    for version, outdated in OUTDATED.items():
+        if not any(outdated.scores[0] in part and version not in part.attrs["outdated"] for part in parts):
+            continue
+        names = [prefix + name for prefix in ("", "input_", "true_") for name in outdated.scores]
+        names += ["peak_throughput"] if "throughput" in names else []
+        for place, part in enumerate(kept):
+            if version in part.attrs["outdated"]:
+                others = [each for each in part.attrs["outdated"] if each != version]
+                kept[place] = part.drop_vars(names).assign_attrs(outdated=others)
+    return kept
 
 
 def join(parts: Sequence[xr.Dataset]) -> xr.Dataset:
@@ -28,8 +53,6 @@ def join(parts: Sequence[xr.Dataset]) -> xr.Dataset:
         raise DataError(f"More than one run has {', '.join(repeated)}. Name estimators by passing a mapping.")
     attrs = _joined_attrs(parts, scored=set(names))
     parts = [part.drop_vars("row", errors="ignore") for part in parts]
-    if not attrs["old_equaliser"]:
-        parts = [_without_old_detection(part) for part in parts]
     own = [part.drop_vars(_shared(part)) for part in parts if part.sizes["estimator"]] or [parts[0]]
     merged = xr.concat(own, "estimator", data_vars="all", coords="minimal", compat="override", join="override")
     for part in parts:
@@ -40,31 +63,46 @@ def join(parts: Sequence[xr.Dataset]) -> xr.Dataset:
     return merged
 
 
+def join_at_a_point(parts: Sequence[xr.Dataset]) -> xr.Dataset:
+    """Join what several sweeps scored at one point, on the samples that all of them have.
+
+    An estimator that several have is kept once, if its scores agree.
+    """
+    count = min(part.sizes["sample"] for part in parts)
+    first, *others = sorted(parts, key=lambda part: part.sizes["sample"])
+    for other in others:
+        aligned = in_order_of(first, other.isel(sample=slice(count)))
+        if aligned is None:
+            raise DataError("They drew different samples there. Give them the same `samples`.")
+        both = np.intersect1d(first["estimator"], aligned["estimator"])
+        first = join([first, aligned.drop_sel(estimator=[name for name in both if _agree(first, aligned, name)])])
+    return first
+
+
+def _agree(first: xr.Dataset, other: xr.Dataset, estimator: str) -> bool:
+    pairs = [(first[name], other[name]) for name in ("nmse", "ber") if name in first and name in other]
+    means = [[scores.sel(estimator=estimator).to_numpy().mean() for scores in pair] for pair in pairs]
+    return all(np.isclose(*pair, rtol=_TOLERANCE, atol=0, equal_nan=True) for pair in means)
+
+
 def _shared(part: xr.Dataset) -> list[str]:
     """Return the names of what belongs to the samples, and not to an estimator."""
     return [str(name) for name, variable in part.variables.items() if "estimator" not in variable.dims]
 
 
-def _without_old_detection(part: xr.Dataset) -> xr.Dataset:
-    """Drop bit errors and EVM from 0.1.0's equaliser, which must not be ranked with those of today's."""
-    if not part.attrs["old_equaliser"]:
-        return part
-    return part.drop_vars([prefix + name for prefix in ("", "input_", "true_") for name in _DETECTION])
-
-
-def _joined_attrs(parts: Sequence[xr.Dataset], scored: set[str]) -> dict[str, object]:
-    rates = {part.attrs["code_rate"] for part in parts} - {None}
-    if len(rates) > 1:
-        raise DataError(f"Results at the code rates {' and '.join(map(str, sorted(rates)))} cannot be ranked together.")
-    messages = {
-        kind: {name: text for part in parts for name, text in part.attrs[kind].items() if name not in scored}
-        for kind in ("errors", "skipped")
-    }
-    return {
-        **parts[0].attrs,
-        **messages,
-        # Each estimator keeps its own training selection, in `trained_on`.
-        "selections": {"test": parts[0].attrs["selections"]["test"]},
-        "code_rate": rates.pop() if rates else None,
-        "old_equaliser": all(part.attrs["old_equaliser"] for part in parts),
-    }
+def _joined_attrs(parts: Sequence[xr.Dataset], scored: set[str]) -> dict[str, Any]:
+    attrs = dict(parts[0].attrs)
+    for part in parts:
+        attrs |= {name: value for name, value in part.attrs.items() if attrs.get(name) is None}
+    for name, words in _RECEIVER_SETTINGS.items():
+        # HARQ limits what an estimator sees, so a run without it does not go with one that has it.
+        values = {part.attrs[name] or 0 for part in parts if part.attrs[name] or name == "harq"}
+        if len(values) > 1:
+            listed = " and ".join(map(str, sorted(values)))
+            raise DataError(f"Results with the {words} {listed} cannot be ranked together.")
+    for kind in ("errors", "skipped"):
+        attrs[kind] = {name: text for part in parts for name, text in part.attrs[kind].items() if name not in scored}
+    attrs["outdated"] = sorted({version for part in parts for version in part.attrs["outdated"]})
+    # Each estimator keeps its own training selection, in `trained_on`.
+    attrs["selections"] = {"test": attrs["selections"]["test"]}
+    return attrs

@@ -1,33 +1,49 @@
 """Scores estimators while keys of a recipe change, on the same draws at every point."""
 
+import math
+import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from itertools import islice, product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from chanest_xr.dataset.simulating import simulate_unseen
 from chanest_xr.errors import DataError, RecipeError
 from chanest_xr.generation.sources import find_recipe
 from chanest_xr.opening import Data
+from chanest_xr.progress import Progress, ProgressBar, progress_bar
 from chanest_xr.recipe import Recipe
 from chanest_xr.recipe.model import MAX_SAMPLES
-from chanest_xr.scheduling import Runner, task_runner
-from chanest_xr.scoring.benchmarking import Contest, Entry, Progress, Tally, fitted, warn_of
-from chanest_xr.scoring.curves import AT_EACH_POINT, ONCE, Curves
-from chanest_xr.scoring.guarded import GuardedEstimator
+from chanest_xr.scheduling import task_runner
+from chanest_xr.scoring.benchmarking import TIMED_SAMPLES, refuse_overlap, warn_of
+from chanest_xr.scoring.curves import AT_EACH_POINT, ONCE, Curves, Label, point_text
+from chanest_xr.scoring.evaluation import Evaluation, LinkOptions
+from chanest_xr.scoring.guarded import GuardedEstimator, guard_all
 from chanest_xr.scoring.lookup import DEFAULTS
-from chanest_xr.scoring.points import Point, point_text, points_of
-from chanest_xr.scoring.roster import guard_all
+from chanest_xr.scoring.measuring import Job, run_jobs
+from chanest_xr.scoring.metric_table import INPUT, TRUE_CHANNEL
+from chanest_xr.scoring.resuming import KeptRow, SweepFolder
 from chanest_xr.scoring.samples import Samples, training_samples
+from chanest_xr.scoring.saving import SCORES_FILE
+from chanest_xr.scoring.scores import Failure, attempt
 
-T = TypeVar("T")
-# Datasets have the seeds of range 0, and fresh loaders those of range 1.
-_SEED_RANGES = {"test": 2, "train": 3}
-_POINTS_FITTED_AT_ONCE = 64
+MAX_POINTS = 1000
+_POINTS_AT_ONCE = 16
+"""Their pieces share the cores, and their fitted estimators are all in memory."""
+_SAMPLES_FOR_EACH_TIMED_ONE = 100
+"""Timing runs on one core, so it gets a small share of a point's samples."""
+_EXAMPLE = '{"scenario.snr_db": [0, 10, 20]}'
+_WITHOUT_EFFECT = {
+    "name": "it changes no sample",
+    "samples": "a sweep has its own number of samples",
+    "split": "all of a sweep's samples are test samples",
+}
 
 
 def sweep(
@@ -36,12 +52,18 @@ def sweep(
     *,
     over: Mapping[str, Iterable[Any]],
     samples: int = 500,
+    min_block_errors: int | None = None,
     train: Data | None = None,
     train_samples: int = 2000,
     code_rate: float | None = None,
+    mcs: int | None = None,
+    mcs_table: int = 1,
+    harq: int | None = None,
+    equalizer: str | None = None,
     any_grid: bool = False,
+    output: str | os.PathLike[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
+    progress: Progress = True,
 ) -> Curves:
     """Score estimators at every combination of the values of some recipe keys.
 
@@ -52,44 +74,59 @@ def sweep(
     ----------
     recipe
         A recipe, a pipeline's name, a recipe file, or a store whose recipe is meant.
-    estimators
-        One, a list, or a mapping from names. By default, the built-in ones that apply.
+    estimators, code_rate, mcs, mcs_table, harq, equalizer, any_grid, progress
+        As for `benchmark`.
     over
-        The values of each dotted key, such as `{"scenario.snr_db": range(-10, 31, 5)}`.
+        The values of each dotted key, such as `{"scenario.snr_db": range(-10, 31, 5)}`. `mcs`, `code_rate`,
+        `mcs_table`, `harq` and `equalizer` can be swept too. There may be up to 1,000 combinations.
     samples
-        Test samples at each point.
+        Test samples at each point; with `min_block_errors`, the most.
+    min_block_errors
+        Stop a point after the first piece of up to 32 samples by which every estimator has lost a block in this many
+        samples. With HARQ, first tries count.
     train, train_samples
         An estimator with `fit` is fitted once on `train`, as in `benchmark`. Without that, a new copy of it is fitted
         at each point, on `train_samples` other samples of that point.
-    code_rate
-        With a payload, also score the block error rate and throughput of an LDPC code of this rate.
-    any_grid
-        Let checkpoint folders run on grids and pilots that they were not trained for, if their models can take them.
+    output
+        A folder that keeps each finished piece, and at the end gets `scores.json`, which `Curves.load` reads. A later
+        call with the same folder does only what is new. Scores are kept for the point's recipe, `samples` and
+        settings, for this version of the library, and for the estimator's code, state and answer to one sample. An
+        estimator's own `fingerprint`, if it has one, stands for its code and state.
     """
     if isinstance(recipe, xr.Dataset):
         raise DataError("A sweep simulates samples of its own, so it takes a recipe. Pass ds.chanest.recipe.")
     base = find_recipe(recipe, storage_options=storage_options).recipe
-    points = points_of(base, over, _checked_count(samples, "samples"))
+    options = LinkOptions(code_rate, mcs, mcs_table, harq, equalizer)
+    given = {name: _plain(value) for name, value in asdict(options).items() if value != getattr(LinkOptions, name)}
+    points = _points(base, _axes(over, given), _checked_count(samples, "samples"), options)
     guarded = guard_all(DEFAULTS if estimators is None else estimators, any_grid)
-    contests = [_contest(point, list(over), code_rate, estimators is None) for point in points]
     training = None if train is None else training_samples(train, storage_options)
-    _refuse_overlap(contests, guarded, training)
     to_fit = [estimator for estimator in guarded if estimator.needs_fit]
+    if min_block_errors is not None:
+        _checked_count(min_block_errors, "min_block_errors")
+    for point in points:
+        # A sweep's seeds are its own, but the positions of a paths file can have been seen.
+        refuse_overlap(point.evaluation.test, guarded, training)
+        if min_block_errors and point.evaluation.settings["code_rate"] is None:
+            raise DataError("min_block_errors needs blocks to count. Give code_rate or mcs.")
     if to_fit and training is None:
         _refuse_unfit(points, to_fit, _checked_count(train_samples, "train_samples"))
+    folder = None if output is None else SweepFolder(output)
 
-    tally = Tally(len(points) * samples, progress)
-    tally.advance(0)
-    entries = {estimator.name: fitted(estimator, training) for estimator in guarded}
-    results = {}
-    with task_runner() as run:
-        copies = _copies_by_point(points, to_fit if training is None else [], train_samples, run)
-        for point, contest, own in zip(points, contests, copies, strict=True):
-            results[point.labels] = contest.run(entries | own, training, tally)
-
+    with task_runner(), progress_bar(progress, "Test samples", len(points) * samples) as bar:
+        _Run(guarded, training, train_samples, min_block_errors, folder, bar).score(points)
+    names = [estimator.name for estimator in guarded]
+    results = {
+        point.labels: point.evaluation.results(
+            names, point.pieces_done, training if to_fit else None, estimators is None
+        )
+        for point in points
+    }
     fitting = {estimator.name: AT_EACH_POINT if training is None else ONCE for estimator in to_fit}
-    curves = Curves(tuple(over), results, base.to_dict(), base.title, base.fingerprint, fitting)
-    warn_of(curves.errors.values())
+    curves = Curves(tuple(over), results, base.to_dict(), base.title, base.fingerprint, fitting, given)
+    if folder:
+        curves.save(folder.path / SCORES_FILE)
+    warn_of(curves)
     return curves
 
 
@@ -99,60 +136,257 @@ def _checked_count(count: Any, name: str) -> int:
     return int(count)
 
 
-def _unseen(recipe: Recipe, split: str, count: int) -> Samples:
-    # With the recipe's own seed, training samples would have the very conditions of the test samples.
-    seed = recipe.seed if split == "test" else recipe.seed ^ 1
-    sized = Recipe.load(recipe, {"samples": count})
-    dataset = simulate_unseen(sized, seed, split=split, seed_range=_SEED_RANGES[split])
-    return Samples.all_of(dataset, "the sweep")
+@dataclass(eq=False)
+class _Point:
+    """One combination of the swept values, and how far its scoring is."""
+
+    labels: tuple[Label, ...]
+    recipe: Recipe
+    evaluation: Evaluation
+    kept: dict[str, KeptRow] = field(default_factory=dict)
+    pieces_done: int = 0
+    samples_counted: int = 0
+    """Its share of the progress."""
+
+    def pieces_wanted(self, names: Sequence[str], min_block_errors: int | None) -> int:
+        """Update `pieces_done`, and return how many of the first pieces to have next: no more if the point is done.
+
+        Pieces count in their order, whichever ended first, so where a point stops does not depend on the cores.
+        """
+        pieces, outcomes = self.evaluation.pieces, self.evaluation.outcomes
+        lost = dict.fromkeys(names, 0)
+        self.pieces_done = 0
+        for number in range(len(pieces)):
+            found: dict[str, Any] = {row: outcomes[row].get(number) for row in (INPUT, TRUE_CHANNEL, *lost)}
+            if any(outcome is None for outcome in found.values()):
+                break
+            self.pieces_done += 1
+            working = [name for name in lost if not isinstance(found[name], Failure)]
+            lost = {name: lost[name] + np.count_nonzero(found[name].get("bler", ())) for name in working}
+            if min_block_errors and min(lost.values(), default=min_block_errors) >= min_block_errors:
+                return self.pieces_done
+        if min_block_errors is None:
+            return len(pieces)
+        fewest = min(lost.values(), default=0)
+        at_least = (min_block_errors - fewest) / len(pieces[0][1])
+        # The pace of the errors so far is trusted for twice as many pieces again.
+        at_this_pace = self.pieces_done * min(2, min_block_errors / max(fewest, 1) - 1)
+        return min(len(pieces), self.pieces_done + math.ceil(max(at_least, at_this_pace)))
+
+    def restore(self, row: str, kept: KeptRow) -> None:
+        """Take over a row's kept scores, and keep its new ones."""
+        self.kept[row] = kept
+        self.evaluation.outcomes[row] |= kept.pieces
+        if kept.facts:
+            self.evaluation.facts[row] = kept.facts
+        self.evaluation.on_scores = lambda row, number, scores: self.kept[row].add_piece(number, scores)
 
 
-def _contest(point: Point, keys: list[str], code_rate: float | None, skips_inapplicable: bool) -> Contest:
-    try:
-        return Contest(_unseen(point.recipe, "test", point.recipe.samples), code_rate, skips_inapplicable, examples=0)
-    except (DataError, RecipeError) as error:
-        raise type(error)(f"Cannot sweep through {point_text(keys, point.labels)}. {error}") from None
+@dataclass
+class _Run:
+    """Scores a sweep's points, some at a time. Only an estimator that has pieces left is fitted at a point."""
+
+    estimators: Sequence[GuardedEstimator]
+    training: Samples | None
+    train_samples: int
+    min_block_errors: int | None
+    folder: SweepFolder | None
+    bar: ProgressBar
+
+    def score(self, points: Sequence[_Point]) -> None:
+        for estimator in self.estimators:
+            if estimator.needs_fit and self.training is not None:
+                self._show(f"fitting {estimator.name}")
+                outcome = attempt(estimator.fit, self.training)
+                for point in points:
+                    point.evaluation.succeeded(estimator.name, outcome)
+        identities = {each.name: self.folder.identity_of(each) for each in self.estimators} if self.folder else {}
+        try:
+            for start in range(0, len(points), _POINTS_AT_ONCE):
+                group = points[start : start + _POINTS_AT_ONCE]
+                for point in group:
+                    self._open(point, identities)
+                self._finish(group)
+        finally:
+            for estimator in self.estimators if self.folder else ():
+                self.folder.note_use(estimator, identities[estimator.name])
+
+    def _is_fitted_at_each_point(self, estimator: GuardedEstimator) -> bool:
+        return estimator.needs_fit and self.training is None
+
+    def _open(self, point: _Point, identities: Mapping[str, str]) -> None:
+        """Admit the estimators that need no fit here, and take over the scores that were kept."""
+        evaluation = point.evaluation
+        for estimator in self.estimators:
+            if self._is_fitted_at_each_point(estimator):
+                evaluation.can_serve(estimator)
+            elif not evaluation.has_failed(estimator.name):
+                evaluation.admit(estimator)
+        if self.folder is None:
+            return
+        place = [point.recipe.fingerprint, evaluation.settings, len(evaluation.pieces)]
+        for row in (INPUT, TRUE_CHANNEL):
+            point.restore(row, self.folder.row([*place, row]))
+        probes = evaluation.run_alone("probe", identities, samples=1)
+        for estimator in self.estimators:
+            name = estimator.name
+            if evaluation.succeeded(name, probes.get(name)) and not evaluation.has_failed(name):
+                train_samples = int(self.train_samples) if self._is_fitted_at_each_point(estimator) else None
+                point.restore(name, self.folder.row([*place, identities[name], train_samples], probes.get(name)))
+
+    def _finish(self, points: Sequence[_Point]) -> None:
+        names = [estimator.name for estimator in self.estimators]
+        while wanted := self._unfinished(points, names):
+            self._fit(wanted)
+            jobs: dict[Job, _Point] = {}
+            for point, pieces in wanted.items():
+                self._time(point)
+                jobs |= dict.fromkeys(point.evaluation.jobs([INPUT, TRUE_CHANNEL, *names], pieces), point)
+            self._show("")
+            run_jobs(list(jobs), partial(self._count_piece, jobs))
+        for point in points:
+            point.evaluation.ready.clear()
+
+    def _unfinished(self, points: Sequence[_Point], names: Sequence[str]) -> dict[_Point, int]:
+        """Return the pieces that each unfinished point is to have next, and bring the progress up to date."""
+        wanted = {}
+        for point in points:
+            pieces = point.pieces_wanted(names, self.min_block_errors)
+            if pieces > point.pieces_done:
+                wanted[point] = pieces
+            done = point.evaluation.pieces[: point.pieces_done if point in wanted else None]
+            self._count(point, max(0, sum(len(positions) for _, positions in done) - point.samples_counted))
+        return wanted
+
+    def _fit(self, wanted: Mapping[_Point, int]) -> None:
+        """Fit and admit copies. Points with one recipe share theirs. Built-in ones are fitted as tasks."""
+        waiting: dict[tuple[str, str], list[_Point]] = {}
+        fits = {}
+        job = f"fit-{uuid.uuid4().hex}"
+        for estimator in filter(self._is_fitted_at_each_point, self.estimators):
+            for point, pieces in wanted.items():
+                evaluation, name = point.evaluation, estimator.name
+                has_work = any(number not in evaluation.outcomes[name] for number in range(pieces))
+                if has_work and name not in evaluation.ready and not evaluation.has_failed(name):
+                    key = (job, f"{name} {point.recipe.fingerprint}")
+                    waiting.setdefault(key, []).append(point)
+                    fits[key] = estimator, partial(_fitted_copy, estimator, point.recipe, self.train_samples)
+
+        def admit(key: tuple[str, str], fitted: GuardedEstimator | Failure) -> None:
+            for point in waiting.pop(key):
+                if point.evaluation.succeeded(fits[key][0].name, fitted):
+                    point.evaluation.admit(fitted)
+            self._show(f"fitted {len(fits) - len(waiting)} of {len(fits)}")
+
+        self._show("fitting" if fits else "")
+        if graph := {key: (fit,) for key, (estimator, fit) in fits.items() if estimator.is_built_in}:
+            with task_runner() as run:
+                run(graph, list(graph), admit, portable=True)
+        for key in list(waiting):
+            admit(key, fits[key][1]())
+
+    def _time(self, point: _Point) -> None:
+        """Time the estimators that are new at a point. One that cannot serve it fails here, before any piece."""
+        evaluation = point.evaluation
+        samples = min(TIMED_SAMPLES, math.ceil(len(evaluation.test) / _SAMPLES_FOR_EACH_TIMED_ONE))
+        new = [name for name in evaluation.ready if name not in evaluation.facts]
+        for name, seconds in evaluation.run_alone("time", new, samples).items():
+            if evaluation.succeeded(name, seconds):
+                evaluation.describe(name, seconds)
+                if self.folder:
+                    point.kept[name].add_facts(evaluation.facts[name])
+
+    def _count_piece(self, points: Mapping[Job, _Point], job: Job, number: int) -> None:
+        self._count(points[job], len(job.pieces[number]))
+
+    def _count(self, point: _Point, samples: int) -> None:
+        samples = min(samples, len(point.evaluation.test) - point.samples_counted)
+        point.samples_counted += samples
+        self.bar.advance(samples)
+
+    def _show(self, text: str) -> None:
+        self.bar.note(text)
+        self.bar.advance(0)
 
 
-def _refuse_overlap(contests: list[Contest], estimators: Sequence[GuardedEstimator], training: Samples | None) -> None:
-    """A sweep's seeds are its own, but the positions of a paths file can have been seen."""
-    for contest in contests:
-        for estimator in estimators:
-            estimator.check_unseen(contest.test)
-        if training is not None:
-            contest.test.refuse_overlap(training.overlap_keys, "the training samples")
+def _fitted_copy(estimator: GuardedEstimator, recipe: Recipe, train_samples: int) -> GuardedEstimator | Failure:
+    twin = estimator.copy()
+    return attempt(twin.fit, Samples.unseen(recipe, "train", train_samples)) or twin
 
 
-def _refuse_unfit(points: list[Point], estimators: Sequence[GuardedEstimator], train_samples: int) -> None:
+def _refuse_unfit(points: list[_Point], estimators: Sequence[GuardedEstimator], train_samples: int) -> None:
     """Refuse now what would stop the fitting at a later point: training samples, or a copy, that cannot be had."""
     for estimator in estimators:
         estimator.copy()
     for point in points:
-        _unseen(point.recipe, "train", train_samples)
+        if point.recipe.scenario.paths:
+            Samples.unseen(point.recipe, "train", train_samples)
 
 
-def _copies_by_point(
-    points: list[Point], estimators: Sequence[GuardedEstimator], train_samples: int, run: Runner
-) -> Iterator[dict[str, Entry]]:
-    """Yield each point's copies by name. Built-in ones are fitted as tasks, and a user's in this thread."""
-    built_in = [estimator for estimator in estimators if estimator.is_built_in]
-    others = [estimator for estimator in estimators if not estimator.is_built_in]
-    for start in range(0, len(points), _POINTS_FITTED_AT_ONCE):
-        recipes = [point.recipe for point in points[start : start + _POINTS_FITTED_AT_ONCE]]
-        jobs = [partial(_fit_copies, built_in, recipe, train_samples) for recipe in recipes]
-        from_tasks = _as_tasks(jobs, run) if built_in else [{} for _ in recipes]
-        for recipe, copies in zip(recipes, from_tasks, strict=True):
-            yield copies | _fit_copies(others, recipe, train_samples)
+def _points(recipe: Recipe, axes: Mapping[str, dict[Label, Any]], samples: int, options: LinkOptions) -> list[_Point]:
+    """Return the points, the last key changing fastest. Refuse the sweep if any of them cannot be scored."""
+    points = []
+    for labels in product(*axes.values()):
+        settings = {key: axes[key][label] for key, label in zip(axes, labels, strict=True)}
+        swept: dict[str, Any] = {key: settings.pop(key) for key in asdict(options) if key in settings}
+        try:
+            own_options = replace(options, **{key: _label(value) if value else value for key, value in swept.items()})
+            own_recipe = Recipe.load(recipe, settings | own_options.overrides | {"samples": samples})
+            evaluation = Evaluation(Samples.unseen(own_recipe, "test", samples), own_options)
+        except (DataError, RecipeError) as error:
+            raise type(error)(f"Cannot sweep through {point_text(list(axes), labels)}. {error}") from None
+        points.append(_Point(labels, own_recipe, evaluation))
+    return points
 
 
-def _fit_copies(estimators: Sequence[GuardedEstimator], recipe: Recipe, train_samples: int) -> dict[str, Entry]:
-    training = _unseen(recipe, "train", train_samples) if estimators else None
-    return {estimator.name: fitted(estimator.copy(), training) for estimator in estimators}
+def _axes(over: Mapping[str, Iterable[Any]], given: Mapping[str, Any]) -> dict[str, dict[Label, Any]]:
+    """Return each key's values by their labels. `given` has the options that are arguments."""
+    if not isinstance(over, Mapping) or not over:
+        raise RecipeError(f"A sweep needs recipe keys and their values, such as over={_EXAMPLE}.")
+    if both := [key for key in over if key in given]:
+        raise RecipeError(f"{both[0]} is both swept and set. Keep one.")
+    if "payload" in over and "mcs" in {*over, *given}:
+        raise RecipeError("Cannot sweep payload: mcs sets it.")
+    axes = {key: _axis(key, values) for key, values in over.items()}
+    if math.prod(map(len, axes.values())) > MAX_POINTS:
+        raise RecipeError(f"A sweep may have at most {MAX_POINTS:,} points. Sweep fewer values.")
+    return axes
 
 
-def _as_tasks(jobs: Sequence[Callable[[], T]], run: Runner) -> list[T]:
-    name = f"fit-{uuid.uuid4().hex}"
-    graph = {(name, index): (job,) for index, job in enumerate(jobs)}
-    results: dict[tuple[str, int], T] = {}
-    run(graph, list(graph), results.__setitem__, portable=True)
-    return [results[key] for key in graph]
+def _axis(key: str, values: Any) -> dict[Label, Any]:
+    if not isinstance(key, str):
+        raise RecipeError(f"A swept key is text, such as scenario.snr_db, and not {key!r}.")
+    if reason := _WITHOUT_EFFECT.get(key.partition(".")[0]):
+        raise RecipeError(f"Cannot sweep {key}: {reason}.")
+    if isinstance(values, str | Mapping) or not np.iterable(values):
+        raise RecipeError(f"The values of {key} must be a list, such as [0, 10, 20], and not {values!r}.")
+    axis: dict[Label, Any] = {}
+    for value in map(_plain, islice(values, MAX_POINTS + 1)):
+        if (label := _label(value)) in axis:
+            raise RecipeError(f"The values of {key} hold {label} twice. Keep one.")
+        axis[label] = value
+    if not axis:
+        raise RecipeError(f"There are no values to sweep {key} over.")
+    return axis
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
+
+
+def _label(value: Any) -> Label:
+    if isinstance(value, str):
+        # The command line gives numbers as text.
+        for number in (int, float):
+            with suppress(ValueError):
+                return number(value)
+    return value if isinstance(value, Label) else _text(value)
+
+
+def _text(value: Any) -> str:
+    """Return a value as a recipe file would spell it on one line."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple | range):
+        return "[" + ", ".join(map(_text, value)) + "]"
+    return "null" if value is None else str(value)

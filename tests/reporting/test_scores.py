@@ -6,17 +6,17 @@ import signal
 
 import numpy as np
 import pytest
+from matplotlib import rc_context, rcParams
+from matplotlib.figure import Figure
 
 import chanest_xr as cx
-from chanest_xr.cli.output import print_results
+from chanest_xr.cli.output import show
 from chanest_xr.errors import ChanestError, DataError
 from chanest_xr.reporting import benchmark_figures, leaderboard, score_tables
-from chanest_xr.reporting.columns import COLUMNS
-from chanest_xr.reporting.keys import key_label
-from chanest_xr.reporting.metric_views import VIEWS
+from chanest_xr.reporting.score_tables import key_label
 from chanest_xr.reporting.style import line_style
 from chanest_xr.reporting.sweep_figures import curves
-from chanest_xr.scoring.averages import METRICS
+from tests.scoring.estimators import halved
 from tests.support import files_of, small
 
 NASTY = r"<script>$\frac$ & _50%"
@@ -39,6 +39,15 @@ def sweep():
     return cx.sweep(small(payload="qpsk"), ["ls", "denoised_ls"], over=over, samples=8, code_rate=0.5)
 
 
+def print_results(scores, columns=None):
+    for table in score_tables.overview(scores, columns):
+        show(table)
+
+
+def legend_of(figure):
+    return [text.get_text() for text in (figure.legends or [figure.axes[0].get_legend()])[0].get_texts()]
+
+
 def csv_rows(text):
     return {row["estimator"]: row for row in csv.DictReader(io.StringIO(text))}
 
@@ -47,7 +56,7 @@ def csv_rows(text):
 def test_names_stay_text_on_the_page(results):
     page = leaderboard.to_html(results)
     assert "<script" not in page and "(true channel)" in page and "Told names" in page
-    assert re.findall(r"<b>Figure (\d)", page) == list("123456") and "Compare Figure 8 of the ChanEst" in page
+    assert re.findall(r"<b>Figure (\d)", page) == list("1234567") and "Compare Figure 8 of the ChanEst" in page
 
 
 def test_names_stay_text_in_csv_and_latex(results):
@@ -78,7 +87,7 @@ def test_chosen_columns(results, capsys):
 
 def test_every_column_and_metric_of_the_results_can_be_shown(results):
     grouped = results.group_runs({"receivers": [NASTY, "[x]"]})
-    assert set(grouped.table.columns) <= set(COLUMNS) and set(METRICS) == set(VIEWS)
+    assert len(score_tables.leaderboard(grouped, list(grouped.table)).header) == 1 + len(grouped.table.columns)
     table = score_tables.leaderboard(grouped)
     (row,) = [dict(zip(table.header, row, strict=True)) for row in table.rows if row[0] == "receivers"]
     spread = results.table.loc[[NASTY, "[x]"], "nmse_db"].std()
@@ -117,7 +126,7 @@ def test_a_folder_gets_every_file_of_a_sweep(sweep, tmp_path):
     leaderboard.write_results(sweep, tmp_path / "out")
     files = files_of(tmp_path / "out")
     assert set(files) == {"scores.json", *(f"leaderboard.{kind}" for kind in ("html", "csv", "tex", "json"))}
-    assert files["leaderboard.html"].count(b"<img") == 5 and files["leaderboard.csv"].count(b"\n") == 13
+    assert files["leaderboard.html"].count(b"<img") == 6 and files["leaderboard.csv"].count(b"\n") == 13
 
 
 def test_keys_read_as_words():
@@ -157,10 +166,75 @@ def test_results_are_not_written_into_a_store(results, store_copy, name):
     assert files_of(store_copy) == before
 
 
-def test_several_metrics_stand_side_by_side_and_a_point_without_errors_is_drawn(sweep):
+def test_several_metrics_stand_side_by_side_and_a_point_without_errors_is_left_out(sweep):
     axes = curves(sweep, ["nmse_db", "bler"]).axes
     assert [panel.get_ylabel() for panel in axes] == ["NMSE (dB of the mean)"] * 2 + ["Block error rate"] * 2
-    assert axes[2].lines[-2].get_ydata()[-1] == 0 and axes[2].get_ylim()[0] < 0
+    rates = sweep.curve("bler").sel(estimator="(true channel)")[0].sortby("scenario.snr_db")
+    assert rates[-1] == 0 and axes[2].get_yscale() == "log"
+    np.testing.assert_array_equal(axes[2].lines[-2].get_ydata(), rates.where(rates > 0))
+
+
+@pytest.fixture(scope="module")
+def layered():
+    estimators = {"mine": halved, "lmmse": "lmmse", "ls": "ls"}
+    recipe = small(antennas={"tx": 2, "rx": 2}, carrier__resource_blocks=1)
+    return cx.sweep(recipe, estimators, over={"scenario.snr_db": [0, 10]}, samples=4, train_samples=10)
+
+
+def test_a_figure_goes_on_the_user_s_axes_with_their_rows_and_words(layered):
+    figure = Figure(figsize=(3.5, 2))
+    ax = figure.subplots()
+    ax.plot([0, 10], [0, -10], label="Bound")
+    assert layered.plot(ax=ax, estimators=["ls", "mine"], labels={"mine": r"Ours, $\alpha$"}) is figure
+    assert legend_of(figure) == ["Bound", "ls", r"Ours, $\alpha$"] and len(ax.lines) == 3
+    assert figure.get_size_inches().tolist() == [3.5, 2]
+    with pytest.raises(DataError, match="no estimator lsq"):
+        layered.plot(estimators=["lsq"])
+    with pytest.raises(DataError, match="2 panels, but ax has 1"):
+        layered.plot(["nmse_db", "mse"], ax=ax)
+
+
+def test_a_figure_has_the_user_s_size_and_fonts_and_no_type_3(layered):
+    with rc_context({"figure.figsize": (3.5, 2.5), "font.size": 7, "font.family": "serif"}):
+        figure = layered.plot()
+    (ax,) = figure.axes
+    texts = [ax.xaxis.label, ax.get_xticklabels()[0], ax.get_legend().get_texts()[0]]
+    assert figure.get_size_inches().tolist() == [3.5, 2.5]
+    assert {(text.get_fontsize(), *text.get_fontfamily()) for text in texts} == {(7, "serif")}
+    for drawn in (figure, layered.plot(ax=Figure().subplots())):
+        drawn.savefig(pdf := io.BytesIO(), format="pdf")
+        assert b"/Type3" not in pdf.getvalue() and b"/CIDFontType2" in pdf.getvalue()
+    assert rcParams["pdf.fonttype"] == 3
+
+
+def test_an_estimator_keeps_its_look_and_the_figure_says_how_to_read_it(layered, sweep):
+    def colours(figure):
+        return {line.get_label(): line.get_color() for line in figure.axes[0].lines}
+
+    figure = layered.plot()
+    of_benchmark = colours(benchmark_figures.error_by_condition(cx.benchmark(small(), {"a": "ls", "mine": halved})))
+    assert colours(figure)["mine"] == of_benchmark["mine"] == colours(layered.plot(estimators=["mine"]))["mine"]
+    assert colours(figure)["ls"] == colours(sweep.plot())["ls"] and len(set(colours(figure).values())) == 4
+    assert "lmmse (fitted at each point)" in legend_of(figure)
+    assert figure.axes[0].get_xlabel() == "SNR, per layer (dB)" and "per layer" in layered.caption
+    assert "SNR is per layer" in leaderboard.to_latex(layered).split(r"\hline")[-1]
+    assert "layer" not in sweep.plot().axes[0].get_xlabel() + sweep.caption
+
+
+@pytest.mark.slow
+def test_a_fresh_kernel_shows_figures_tables_and_progress():
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    cells = [
+        "import chanest_xr as cx; curves = cx.sweep('chanest_tiny', 'ls', over={'scenario.snr_db': [0, 9]}, samples=4)",
+        "curves.plot()",
+        "curves",
+        "curves.points[0,]",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    running, plot, *tables = (cell.outputs for cell in nbclient.execute(notebook).cells)
+    assert "8/8" in "".join(output.text for output in running)
+    assert ["image/png" in output.data for output in plot] == [True]
+    assert all("<table" in outputs[0].data["text/html"] for outputs in tables)
 
 
 @pytest.mark.slow

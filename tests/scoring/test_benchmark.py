@@ -1,5 +1,6 @@
 import json
 import sys
+from contextlib import nullcontext
 from importlib.metadata import EntryPoint, EntryPoints
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import stats
 
 import chanest_xr as cx
 from chanest_xr.errors import DataError, EstimatorError
-from tests.scoring.estimators import halved
+from tests.scoring.estimators import Accumulating, Scaled, halved
 from tests.support import chanest, recipe, small
 
 
@@ -36,6 +37,11 @@ def test_scores_against_plain_numpy(ds):
         row[["nmse_db", "gain_db", "nmse_median_db", "nmse_p95_db"]].astype(float), expected, atol=1e-4
     )
     assert row["mse"] == pytest.approx(np.mean((a / 2 - b) ** 2), rel=1e-5)
+    errors = np.sum((a / 2 - b) ** 2)
+    expected = 10 * np.log10([errors / np.sum(b**2), np.sum((a - b) ** 2) / errors])
+    np.testing.assert_allclose(row[["nmse_pooled_db", "mse_gain_db"]].astype(float), expected, atol=1e-4)
+    example = np.hypot(a[:, :, 0, 1], a[:, :, 1, 1]) / 2
+    np.testing.assert_allclose(results.per_sample.magnitude.sel(estimator="halved")[1], example, rtol=1e-5)
     interval = stats.bootstrap(
         (before, after), lambda x, y: 10 * np.log10(x.mean() / y.mean()), paired=True, method="percentile", rng=1
     )
@@ -103,7 +109,7 @@ def test_failures_are_named_and_the_rest_kept(ds):
     with pytest.warns(UserWarning, match="Estimator"):
         results = cx.benchmark(ds.compute(), {"vandal": vandal, **broken, "ls": "ls", "best": "best"})
     assert set(results.errors) == set(broken) and all(name in text for name, text in results.errors.items())
-    assert "(60, 1, 1, 48, 14)" in results.errors["shape"]
+    assert ", 1, 1, 48, 14)" in results.errors["shape"]
     clean = cx.benchmark(ds, ["ls", "best"]).table
     np.testing.assert_allclose(results.table.loc[clean.index, "gain_db"], clean["gain_db"], atol=1e-4)
 
@@ -131,6 +137,61 @@ def test_overlap_is_refused_across_variants(ds):
         cx.benchmark(small(seed=1, carrier__resource_blocks=2), cx.fit("lmmse", ds))
 
 
+@pytest.mark.parametrize(
+    ("change", "is_refused"),
+    [
+        ({"dmrs__additional_positions": 0}, True),
+        ({"dmrs__groups_without_data": 2}, True),
+        ({"antennas__tx": 2, "precoding": {"layers": 1, "kind": "random", "bundle": 2}}, True),
+        ({"carrier__cell_id": 7, "payload": "qpsk"}, False),
+    ],
+)
+def test_a_fit_serves_only_its_own_pilots_and_bundles(change, is_refused):
+    fitted = cx.fit(Accumulating, small(samples=10))
+    with pytest.raises(EstimatorError, match="was fitted for") if is_refused else nullcontext():
+        cx.benchmark(small(samples=10, seed=1, **change), fitted)
+
+
+def test_a_recipe_whose_test_split_was_seen_gets_unseen_samples(ds):
+    fitted, variant = cx.fit("lmmse", ds), small(samples=200, scenario__snr_db={"min": 0, "max": 10})
+    results = cx.benchmark(variant, [fitted, "ls"], where="snr > 5")
+    scores = results.per_sample
+    assert not np.isin(scores.seed, ds.seed).any() and scores.sizes["sample"] == 10 and scores.snr.min() > 5
+    assert "10 unseen test samples" in results.caption and "drawn anew" in results.caption
+    assert results.selections["test"]["fingerprint"] == variant.fingerprint
+    assert "unseen" in cx.benchmark(variant, "lmmse", train=ds).caption
+    assert "unseen" not in cx.benchmark(small(samples=600), fitted).caption
+
+
+def test_the_hardest_corner_and_the_evm_are_what_they_say():
+    made = small(payload="qpsk", scenario__extreme_fraction=0.3, split={"train": 0, "validation": 0, "test": 1})
+    results = cx.benchmark(made, "ls")
+    scores, row = results.per_sample.sel(estimator="ls"), results.table.loc["ls"]
+    in_corner = scores.nmse[scores.hardest_corner]
+    assert row.corner_samples == len(in_corner) >= 18 and in_corner.snr.max() <= -2
+    assert row.corner_nmse_db == pytest.approx(10 * np.log10(in_corner.mean()))
+    assert row.evm**2 == pytest.approx(scores.evm_squared.values.mean())
+
+
+def test_names_that_repeat_are_numbered(ds):
+    named = Scaled(1.0, name="(input)")
+    assert list(cx.benchmark(ds, [halved, halved, halved, named]).rows) == [
+        "halved",
+        "halved (2)",
+        "halved (3)",
+        "(input) (2)",
+    ]
+
+
+def test_an_estimator_does_not_run_past_its_limits(ds):
+    slow = Scaled(0.5, limits=lambda grid: {"doppler": 50.0 * grid.subcarriers, "distance": 1})
+    with pytest.warns(UserWarning, match="serves Doppler up to 2,400 Hz on this grid, but the data reaches 4,"):
+        assert not cx.benchmark(ds, slow).rows
+    assert cx.benchmark(ds, slow, test_where="doppler < 2400").rows
+    with pytest.raises(EstimatorError, match="up to 2,400 Hz"):
+        cx.estimate(ds, slow)
+
+
 def test_results_are_saved_and_merged_only_with_their_own_data(ds, tmp_path):
     cx.benchmark(ds, "ls").save(tmp_path / "scores.json")
     saved = cx.Results.load(tmp_path / "scores.json")
@@ -145,6 +206,21 @@ def test_results_are_saved_and_merged_only_with_their_own_data(ds, tmp_path):
     ):
         with pytest.raises(DataError, match="different data"):
             cx.Results.merge([saved, other])
+    # Format 1 did not record edits, so the input's scores must tell of them.
+    edited = cx.benchmark(ds, halved).per_sample
+    with pytest.raises(DataError, match="different data"):
+        cx.Results.merge([saved, cx.Results(edited.assign(input_mse=1.01 * edited.input_mse))])
+
+
+def test_results_of_the_same_samples_in_another_order_merge(ds):
+    merged = cx.Results.merge([cx.benchmark(ds, "ls"), cx.benchmark(ds.sortby("snr"), halved)])
+    together = cx.benchmark(ds, ["ls", halved])
+    np.testing.assert_allclose(merged.per_sample.nmse, together.per_sample.nmse, rtol=1e-6)
+    np.testing.assert_allclose(merged.by("symbol"), together.by("symbol"), atol=1e-4)
+    assert merged.per_sample.magnitude.notnull().all(["example", "subcarrier", "symbol"]).values.tolist() == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.slow
@@ -183,7 +259,7 @@ def test_several_layers_are_detected_and_the_received_grid_is_given_on_request(d
 
 def test_default_estimators_that_do_not_apply_say_why():
     results = cx.benchmark(small(base="chanest_fr3_cdl", samples=20))
-    assert not results.errors and "CDL" in results.skipped["genie_lmmse"] and len(results.table) == 4
+    assert not results.errors and list(results.skipped) == ["genie_lmmse"] and "CDL" in results.skipped["genie_lmmse"]
 
 
 def test_command_finds_a_user_s_estimators(stored, tmp_path, monkeypatch):

@@ -201,6 +201,8 @@ def test_a_bare_network_is_sent_to_as_estimator(ds):
             cx.benchmark(ds, given)
 
     class KnowsTheProtocol(torch.nn.Module):
+        side_info = ()
+
         def forward(self, observation):
             return observation.h_input
 

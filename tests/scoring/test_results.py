@@ -9,7 +9,6 @@ import pytest
 
 import chanest_xr as cx
 from chanest_xr.errors import ChanestError, DataError
-from chanest_xr.scoring.averages import crossing
 from tests.scoring.estimators import Scaled, halved
 from tests.support import small
 
@@ -52,14 +51,16 @@ def test_a_listed_value_is_a_group_and_a_bin_sits_at_its_samples(listed):
     np.testing.assert_allclose(gains, listed.by("snr").sel(estimator="(input)") - by_snr)
 
 
-def test_wins_are_against_the_estimators_that_are_told_nothing(listed):
-    a, b, c, told = listed.per_sample.nmse.values
-    expected = {"a": a < np.minimum(b, c), "c": c < np.minimum(a, b), "told": told < np.min([a, b, c], axis=0)}
+def test_the_estimators_that_are_told_nothing_share_the_wins(listed):
+    a, b, c, _ = listed.per_sample.nmse.values
+    expected = {"a": a < np.minimum(b, c), "c": c < np.minimum(a, b)}
     for name, won in expected.items():
         assert 0 < won.mean() < 1 and listed.table.wins[name] == pytest.approx(won.mean())
         at_lowest = won[listed.per_sample.snr == -10].mean()
         assert listed.by("snr", "wins").sel(estimator=name)[0] == pytest.approx(at_lowest)
-    assert listed.table.wins[["a", "b", "c"]].sum() == pytest.approx(1)
+    for results in (listed, listed.group_runs()):
+        assert results.table.wins.sum() == pytest.approx(1) and np.isnan(results.table.wins["told"])
+    assert cx.benchmark(small(), [halved, halved]).table.wins.tolist() == [0.5, 0.5]
 
 
 def test_the_interval_of_a_mean_is_as_wide_as_its_standard_error_says(listed):
@@ -123,15 +124,17 @@ def test_coded_scores_merge_only_at_one_rate(loaded):
     assert table.bler["ls"] == coded.table.bler.item() and np.isnan(table.bler["halved"])
     with pytest.raises(DataError, match=r"code rates 0\.3 and 0\.5"):
         cx.Results.merge([coded, cx.benchmark(loaded, halved, code_rate=0.5)])
+    with pytest.raises(DataError, match="equalisers irc and mmse"):
+        cx.Results.merge([plain, cx.benchmark(loaded, "ls", equalizer="irc")])
     with pytest.raises(DataError, match="payload"):
         cx.benchmark(small(), "ls", code_rate=0.5)
 
 
 def test_bit_errors_of_the_first_equaliser_are_not_ranked_with_today_s(loaded, tmp_path):
-    saved = cx.benchmark(loaded, "ls").per_sample.drop_vars(
-        ["reads", "flops", "training_budget", "model_name", "setup"]
-    )
-    saved.attrs = {key: value for key, value in saved.attrs.items() if key not in ("code_rate", "old_equaliser")}
+    scores = cx.benchmark(loaded, "ls").per_sample
+    later = ["reads", "flops", "training_budget", "model_name", "setup", "note", "power", "slot"]
+    saved = scores.drop_vars(later + [name for name in scores if "_by_" in name])
+    saved.attrs = {key: scores.attrs[key] for key in ("selections", "shape", "errors", "skipped", "library_version")}
     (tmp_path / "old.json").write_text(json.dumps({"format_version": 1, "results": saved.to_dict()}))
     old, new = cx.Results.load(tmp_path / "old.json"), cx.benchmark(loaded, halved)
     assert "equaliser of version 0.1.0" in old.caption and old.table.ber.item() == pytest.approx(
@@ -142,19 +145,15 @@ def test_bit_errors_of_the_first_equaliser_are_not_ranked_with_today_s(loaded, t
     assert merged.table.nmse_db["ls"] == old.table.nmse_db.item() and "0.1.0" not in merged.caption
 
 
-@pytest.mark.parametrize(
-    ("rates", "expected"),
-    [
-        ([1, 1, 0.01, 0], 15),  # A tenth is halfway from 1 to 0.01 in the logarithm.
-        ([1, 0.2, 0, 0], 10 + 10 / 6),  # No error in 160 counts as 0.2 / 2⁶.
-        ([1, 0.1, 0.01, 0], 10),
-        ([1, 0.005, 0.015, 0], 5),  # The rise is pooled, to 0.01.
-        ([1, np.nan, 0.01, 0], 10),
-        ([1, 0.5, 0.3, 0.2], np.nan),
-        ([0.05, 0, 0, 0], np.nan),
-    ],
-)
-def test_where_a_curve_falls_to_a_tenth(rates, expected):
-    snr_db, rates = np.array([0.0, 10, 20, 30]), np.array(rates, float)
-    for order in (slice(None), slice(None, None, -1)):
-        np.testing.assert_allclose(crossing(snr_db[order], rates[order], np.full(4, 160), 0.1), expected)
+def test_a_benchmark_s_snr_for_a_tenth_lies_on_its_curve():
+    made = small(samples=120, payload="qpsk", split=ALL_TEST, scenario={"profiles": "AWGN", "snr_db": [-10, 20]})
+    table = cx.benchmark(made, "ls", code_rate=0.5).table
+    # Every block fails at −10 dB and none at 20 dB, which counts as half of one in 60.
+    assert table.bler10_snr_db.item() == pytest.approx(-10 + 30 * math.log(10) / math.log(120), abs=0.006)
+    assert (table.bler10_snr_low_db.item(), table.bler10_snr_high_db.item()) == (-10, 20)
+
+
+def test_results_show_as_a_table_in_which_names_stay_text(listed):
+    page = cx.benchmark(small(), {"<b>": halved})._repr_html_()
+    assert "<table" in page and "&lt;b&gt;" in page and "<b>" not in page
+    assert f"{listed.table.nmse_db['a']:.2f}" in repr(listed)

@@ -1,5 +1,6 @@
 """Benchmarks as Dask tasks: on threads, and on a real cluster."""
 
+import itertools
 import os
 import pickle
 import sys
@@ -13,6 +14,7 @@ import xarray as xr
 
 import chanest_xr as cx
 from chanest_xr.dataset import simulating
+from chanest_xr.scoring.benchmarking import TIMED_SAMPLES
 from tests.scoring.estimators import Scaled, halved
 from tests.support import small
 
@@ -34,7 +36,7 @@ class Dithered:
 
 
 def test_all_cores_give_what_one_gives(ds, monkeypatch):
-    monkeypatch.setattr("chanest_xr.scoring.measuring._ELEMENTS_IN_A_WAVE", 70_000)
+    monkeypatch.setattr("chanest_xr.scoring.measuring._MOST_ELEMENTS_HANDED_BACK", 40_000)
     test = ds.chanest.sel(split=["validation", "test"]).compute()
     runs = []
     for settings in ({"scheduler": "synchronous"}, {"num_workers": 4}):
@@ -47,28 +49,33 @@ def test_all_cores_give_what_one_gives(ds, monkeypatch):
     np.testing.assert_allclose(runs[0].mse.sel(estimator="Dithered"), expected, rtol=1e-4)
 
 
-def test_a_thread_safe_estimator_runs_beside_itself_but_is_timed_alone(ds, monkeypatch):
-    class Meeting:
-        """A call costs 1 s a sample on our clock, with 100 s more for the first, and for company."""
+def test_a_thread_safe_estimator_runs_beside_itself(ds):
+    barrier, calls = threading.Barrier(2, timeout=60), itertools.count()
 
-        thread_safe = True
-        clock = calls = 0
-        barrier = threading.Barrier(2, timeout=60)
+    def meeting(observation):
+        if next(calls) < 2:
+            barrier.wait()
+        return observation.h_input
 
-        def __call__(self, observation):
-            self.calls += 1
-            in_company = self.calls > 3
-            if in_company:
-                self.barrier.wait()
-            self.clock += len(observation) + 100 * (self.calls == 1 or in_company)
-            return observation.h_input
-
-    meeting = Meeting()
-    monkeypatch.setattr("chanest_xr.scoring.measuring.perf_counter", lambda: meeting.clock)
+    meeting.thread_safe = True
     with dask.config.set(num_workers=2):
-        results = cx.benchmark(ds, meeting, test=ds.isel(sample=slice(96)).compute())
-    assert not results.errors and meeting.calls == 5
-    assert results.table.seconds_per_sample.item() == 1
+        assert not cx.benchmark(ds, meeting, test=ds.isel(sample=slice(64)).compute()).errors
+
+
+@pytest.mark.parametrize("thread_safe", [True, False])
+def test_every_estimator_is_timed_warm(ds, monkeypatch, thread_safe):
+    clock, sizes = [0], set()
+
+    def compiled(observation):
+        """On our clock it takes 1 s a sample, and 100 s more for a batch of a new size."""
+        clock[0] += len(observation) + 100 * (len(observation) not in sizes)
+        sizes.add(len(observation))
+        return observation.h_input
+
+    compiled.thread_safe = thread_safe
+    monkeypatch.setattr("chanest_xr.scoring.scores.perf_counter", lambda: clock[0])
+    results = cx.benchmark(ds, compiled)
+    assert results.table.seconds_per_sample.item() == 1 and results.texts().seconds_per_sample.item() == "1000.00"
 
 
 def test_an_estimator_that_fails_late_loses_its_row_alone(ds):
@@ -97,7 +104,7 @@ def test_only_the_selected_samples_are_made(monkeypatch):
     seen = []
     results = cx.benchmark(ds, ["ls", halved], test_where="snr > 10", progress=lambda *state: seen.append(state))
     count = ((ds.split == "test") & (ds.snr > 10)).sum()
-    assert sum(made) == results.selections["test"]["samples"] == count
+    assert sum(made) - TIMED_SAMPLES == results.selections["test"]["samples"] == count
     assert seen == sorted(seen) and seen[-1] == (count, count)
 
     made.clear()
@@ -130,7 +137,7 @@ def test_a_cluster_does_the_work_and_returns_only_figures(ds, on_cluster):
             self.worker, self.sizes = worker, []
 
         def transition(self, key, start, finish, **_):
-            if (start, finish) == ("executing", "memory") and key[0].startswith("chunk"):
+            if (start, finish) == ("executing", "memory") and key[0].startswith("score"):
                 self.sizes.append(len(pickle.dumps(self.worker.data[key])))
 
     def unsafe(observation):

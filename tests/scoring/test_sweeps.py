@@ -125,6 +125,15 @@ def test_an_estimator_that_fails_at_one_point_keeps_its_others(ds):
         ({"over": {SNR: [0]}, "train_samples": 2.5}, "train_samples is 2.5"),
         ({"over": {"payload": ["qpsk", "none"]}, "code_rate": 0.5}, "payload=none"),
         ({"over": {"payload": ["qpsk"]}, "code_rate": 1.2}, "rate"),
+        ({"over": {"mcs": [0, 40]}}, "mcs=40"),
+        ({"over": {"mcs": [0]}, "code_rate": 0.5}, "either mcs or code_rate"),
+        ({"over": {"mcs": [0]}, "mcs": 3}, "both swept and set"),
+        ({"over": {"payload": ["qpsk"]}, "mcs": 3}, "mcs sets it"),
+        ({"over": {SNR: [0]}, "mcs_table": 2}, "no effect without mcs"),
+        ({"over": {SNR: [0]}, "mcs": 3, "harq": 2}, "frame.slots"),
+        ({"over": {SNR: [0]}, "min_block_errors": 5}, "needs blocks"),
+        ({"over": {SNR: [0]}, "mcs": 3, "min_block_errors": 0}, "min_block_errors is 0"),
+        ({"over": {SNR: [0]}, "output": "table.csv"}, "must name a folder"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_any_work(arguments, cause):
@@ -211,7 +220,7 @@ def test_with_paths_the_samples_keep_to_the_positions_splits(tmp_path):
     watching.side_info = "delay_spread"
     swept = cx.sweep(recipe, [watching, "lmmse", cx.fit("lmmse", ds)], over={SNR: [0, 9]}, samples=9, train_samples=48)
     by_split = {name: ds.chanest.sel(split=name).delay_spread.values for name in ("train", "test")}
-    assert set(told) == set(by_split["test"]) and told[:9] == told[9:]
+    assert set(told) == set(by_split["test"]) and told[-18:-9] == told[-9:]
     assert set(swept.points[0,].trained_on["lmmse"]["delay_spread"]) <= set(by_split["train"])
     with pytest.raises(DataError, match="overlap"):
         cx.sweep(recipe, "lmmse", over={SNR: [0]}, samples=9, train=ds)
