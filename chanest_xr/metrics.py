@@ -43,7 +43,9 @@ def quality_from_products(
 ) -> tuple[FloatArray, FloatArray]:
     """Return the linear NMSE, good down to `LEAST_NMSE_FROM_PRODUCTS`, and the correlation."""
     errors = (estimate_energy + true_energy - 2 * inner.real) / true_energy
-    return errors, np.minimum(np.abs(inner) / np.sqrt(estimate_energy * true_energy), 1.0)
+    # An estimate of zeros has no inner product either, and so gets the correlation 0.
+    norms = np.sqrt(np.where(estimate_energy == 0, 1, estimate_energy) * true_energy)
+    return errors, np.minimum(np.abs(inner) / norms, 1.0)
 
 
 def nmse_and_correlation(estimate: FloatArray, truth: FloatArray) -> tuple[FloatArray, FloatArray]:
