@@ -87,8 +87,12 @@ def our_batch(recipe, scenarios):
         for rows, state in by_state(source.environment, users)
     )
     paths = source.draw(scenarios)
-    times = np.tile([0, lag_s(recipe.carrier.frequency_ghz) * rate], (len(scenarios), 1))
-    gains = paths.gains(times).reshape(*paths.delays.shape, 2, 2, 2, 2, 2).transpose(0, 4, 5, 2, 3, 6, 1)
+    times = np.array([0, lag_s(recipe.carrier.frequency_ghz) * rate])
+    gains = (
+        paths.gains(np.zeros(len(scenarios)), times)
+        .reshape(*paths.delays.shape, 2, 2, 2, 2, 2)
+        .transpose(0, 4, 5, 2, 3, 6, 1)
+    )
     conditions = {"DS": scenarios["delay_spread"], "distance": scenarios["distance"], "indoor": scenarios["indoor"]}
     return by_rays.sort_index().assign(**conditions, **of_paths(gains, paths.delays / rate))
 

@@ -1,7 +1,8 @@
 from . import learn as learn
 from .analysis.overview import analyze as analyze
 from .bundled import catalog_path as catalog_path
-from .dataset.own import from_arrays as from_arrays
+from .dataset.from_arrays import from_arrays as from_arrays
+from .dataset.from_arrays import from_channels as from_channels
 from .dataset.simulating import simulate as simulate
 from .dataset.terms import delay_spread as delay_spread
 from .dataset.terms import doppler as doppler
@@ -16,9 +17,9 @@ from .estimators.protocol import Estimator as Estimator
 from .estimators.protocol import Observation as Observation
 from .estimators.protocol import Output as Output
 from .estimators.robust_mmse import RobustMmse as RobustMmse
+from .exchange.files import export_file as export_file
+from .exchange.files import import_file as import_file
 from .generation.run import generate as generate
-from .matlab.exporting import export_file as export_file
-from .matlab.importing import import_file as import_file
 from .opening import open_dataset as open_dataset
 from .recipe import Recipe as Recipe
 from .releases.publishing import publish as publish

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from chanest_xr.cli import analysis, datasets, matlab, releases, scoring, training
+from chanest_xr.cli import analysis, datasets, exchange, releases, scoring, training
 from chanest_xr.cli.output import write_utf8
 from chanest_xr.errors import ChanestError
 from chanest_xr.version import __version__
@@ -34,7 +34,7 @@ class _Group(click.Group):
 @click.group(
     cls=_Group,
     commands=[
-        command for group in (datasets, analysis, training, scoring, releases, matlab) for command in group.COMMANDS
+        command for group in (datasets, analysis, training, scoring, releases, exchange) for command in group.COMMANDS
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -26,6 +26,7 @@ UNCONFIRMED = "unconfirmed"
 """The source of samples that name a recipe which cannot be simulated here, as when its paths file is absent."""
 OWN_NAME = "own_data"
 _DERIVED_ATTRIBUTES = ("recipe", "versions", "title", "samples", "edited", "part", "hashed")
+IDENTITY_ATTRIBUTES = (*_DERIVED_ATTRIBUTES, *attributes("", "", ""))
 
 
 @dataclass(frozen=True)

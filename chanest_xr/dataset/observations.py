@@ -81,8 +81,8 @@ def grid_of(dataset: xr.Dataset) -> Grid:
             )
     grids = [first, *others]
     frame = first.frame if len({grid.payload for grid in grids}) == 1 else _whatever_is_sent(first).frame
-    flags = {name: any(getattr(grid, name) for grid in grids) for name in ("interference", "interferer")}
-    return replace(first, frame=frame, **flags)
+    interference, interferer = any(grid.interference for grid in grids), any(grid.interferer for grid in grids)
+    return replace(first, frame=frame, interference=interference, interferer=interferer)
 
 
 class Observer:

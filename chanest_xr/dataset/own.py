@@ -1,14 +1,13 @@
-"""Other people's data: arrays, or a Dataset that has little more than `h_input` and `h_true`."""
+"""Completes a user's Dataset, which may have little more than `h_input` and `h_true`."""
 
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from chanest_xr.arrays import IntArray, TextArray
+from chanest_xr.arrays import IntArray
 from chanest_xr.dataset.classes import as_ours
 from chanest_xr.dataset.contents import sample_digests
-from chanest_xr.dataset.identity import OWN_NAME, with_identity
 from chanest_xr.dataset.labels import in_stored_order
 from chanest_xr.dataset.recipes import recipes_of
 from chanest_xr.dataset.streaming import Block, Stream
@@ -21,7 +20,7 @@ from chanest_xr.sim.splits import SPLITS, balanced_splits, stratified_splits
 
 COMPLEX_DIMS = ("sample", "rx", "tx", "subcarrier", "symbol")
 _PAIR = ("h_input", "h_true")
-_LABELS = (*CONDITIONS, "split", "seed")
+LABELS = (*CONDITIONS, "split", "seed")
 
 
 def _packed(links: xr.Variable) -> xr.Variable:
@@ -56,7 +55,7 @@ def _labels_to_mend(dataset: xr.Dataset) -> dict[str, np.ndarray]:
     """Return the conditions that are given as data variables, or as one value for all samples."""
     return {
         name: np.broadcast_to(dataset[name].to_numpy(), dataset.sizes["sample"])
-        for name in _LABELS
+        for name in LABELS
         if name in dataset and (dataset[name].dims == () or (name in dataset.data_vars and dataset[name].ndim == 1))
     }
 
@@ -77,19 +76,21 @@ def _seeds(dataset: xr.Dataset) -> IntArray:
     return np.concatenate(Stream(dataset, [name]).run(_label_digests))
 
 
-def _splits(dataset: xr.Dataset) -> TextArray:
-    """Deal 80, 10 and 10%, evenly over the conditions that there are. Samples of one seed stay together."""
+def with_splits(dataset: xr.Dataset, recipe: Recipe) -> xr.Dataset:
+    """Deal a recipe's shares, unless there are splits, evenly over the conditions. Samples of a seed stay together."""
+    if "split" in dataset:
+        return dataset
     seeds = dataset["seed"].to_numpy()
     distinct, first, which = np.unique(seeds, return_index=True, return_inverse=True)
     firsts = np.sort(first)
     columns = {name: dataset[name].to_numpy()[firsts] for name in CONDITIONS if name in dataset}
     profiles = np.unique(columns.get("profile", np.zeros(len(distinct))).astype(str), return_inverse=True)[1]
     amounts = [columns[name] for name in SPLIT_CONDITIONS if name in columns] or [np.zeros(len(distinct))]
-    default = Recipe()
-    shares = [getattr(default.split, name) for name in SPLITS]
+    shares = [getattr(recipe.split, name) for name in SPLITS]
     few = cells_are_too_small(len(distinct), profiles.max() + 1, len(amounts), shares)
-    dealt = (balanced_splits if few else stratified_splits)(default.seed, shares, profiles, amounts)
-    return np.array(SPLITS, object)[dealt[np.searchsorted(firsts, first)[which]]]
+    dealt = (balanced_splits if few else stratified_splits)(recipe.seed, shares, profiles, amounts)
+    splits = np.array(SPLITS, object)[dealt[np.searchsorted(firsts, first)[which]]]
+    return _assigned(dataset, {"split": splits})
 
 
 def completed(dataset: xr.Dataset) -> xr.Dataset:
@@ -102,52 +103,4 @@ def completed(dataset: xr.Dataset) -> xr.Dataset:
     # A simulated sample has a real seed, which one of our making would hide from the overlap guard.
     if "seed" not in dataset and not recipes_of(dataset):
         dataset = _assigned(dataset, {"seed": _seeds(dataset)})
-    if "split" not in dataset and "seed" in dataset:
-        dataset = _assigned(dataset, {"split": _splits(dataset)})
-    return dataset
-
-
-def _links(name: str, values: Any) -> np.ndarray:
-    links = np.asarray(values)
-    if links.ndim != len(COMPLEX_DIMS) or links.dtype.kind != "c" or not links.size:
-        raise DataError(
-            f"{name} is {links.dtype} {links.shape}, but must be complex and shaped ({', '.join(COMPLEX_DIMS)}). "
-            "For one link, add the two antenna axes: values[:, None, None]."
-        )
-    return links
-
-
-def _condition(name: str, given: Any, samples: int) -> xr.Variable:
-    values = np.asarray(given)
-    if name in FIELDS and name not in _LABELS:
-        raise DataError(f"{name} is not a condition, and the Dataset needs that name. Give it another.")
-    if values.shape not in ((), (samples,), (samples, 1), (1, samples)):
-        raise DataError(f"{name} is shaped {values.shape}, but needs one value, or one for each of {samples} samples.")
-    is_text = values.dtype.kind in "OUST"
-    values = np.resize(values.astype(str).astype(object) if is_text else values, samples)
-    if name == "split" and (unknown := set(values.tolist()) - set(SPLITS)):
-        raise DataError(f"split holds {unknown.pop()!r}, but may hold only {', '.join(SPLITS)}.")
-    if name == "seed" and values.dtype.kind not in "iu":
-        raise DataError(f"seed is {values.dtype}, but must be whole numbers: equal for samples of one channel.")
-    if name in CONDITIONS and not CONDITIONS[name].categorical:
-        if values.dtype.kind not in "fiu":
-            raise DataError(f"{name} is {values.dtype}, but must be real numbers, in {CONDITIONS[name].units}.")
-        values = values.astype(float)
-    return xr.Variable("sample", values, FIELDS[name].attrs if name in FIELDS else {})
-
-
-def from_arrays(h_input: Any, h_true: Any, *, name: str = OWN_NAME, **conditions: Any) -> xr.Dataset:
-    """Return the Dataset of estimates and true channels, both complex and (sample, rx, tx, subcarrier, symbol).
-
-    Each condition, such as `snr=`, `profile=` or a name of your own, is one value or one a sample. Without `split=`,
-    the samples are dealt 80, 10 and 10%, and those that have the same true channel stay together.
-    """
-    inputs, labels = _links("h_input", h_input), _links("h_true", h_true)
-    if inputs.shape != labels.shape:
-        raise DataError(f"h_input is shaped {inputs.shape} and h_true {labels.shape}, but they must be alike.")
-    tensors = {"h_input": (COMPLEX_DIMS, inputs), "h_true": (COMPLEX_DIMS, labels)}
-    given = {key: _condition(key, values, len(inputs)) for key, values in conditions.items() if values is not None}
-    dataset = completed(xr.Dataset(tensors, given, {"name": name}))
-    for key in _PAIR:
-        dataset[key].attrs = TENSORS[key].attrs
-    return with_identity(dataset)
+    return with_splits(dataset, Recipe()) if "seed" in dataset else dataset

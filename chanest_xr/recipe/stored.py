@@ -43,7 +43,7 @@ class _StoredScenario(Scenario):
     profiles: tuple[str | CustomProfile, ...] = Scenario().profiles
 
 
-class StoredRecipe(Recipe):
+class StoredRecipe(Recipe):  # type: ignore[metaclass]
     """The recipe of data that this installation would not make alike. It keeps that data's fingerprint."""
 
     scenario: _StoredScenario = _StoredScenario()

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 import chanest_xr as cx
 from chanest_xr.errors import RecipeError
 from chanest_xr.sim.scenarios import draw_scenarios, draw_unseen_scenarios, positions_of_split
-from tests.support import draw_paths, error_db, reference_file, small
+from tests.support import ROOT, draw_paths, error_db, reference_file, small
 
 RECEIVERS, TRANSMITTERS, PATHS = 20, 2, 5
 ANTENNAS = {"tx": 2, "rx": 3}
@@ -435,3 +435,20 @@ def test_reading_and_drawing_conditions_take_little_more_memory_than_the_arrays(
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * nbytes
+
+
+def test_the_manual_converts_a_folder_of_deepmimo_3(tmp_path, monkeypatch):
+    """The layout is the one that the package DeepMIMOv3 reads: a cell for each user, with a row for each quantity."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "O1_28").mkdir()
+    paths = np.array([[90, 0], [1e-7, 3e-7], [-70, -70], [10, 20], [80, 85], [30, 40], [95, 99], [1, 0]])
+    for name, users in [("BS1_UE_0-2", [paths, np.zeros((0, 0))]), ("BS1_UE_2-3", [paths[:, :1]])]:
+        scipy.io.savemat(f"O1_28/{name}.mat", {"channels": np.array([[{"p": user} for user in users]], object)})
+    scipy.io.savemat("O1_28/params.mat", {"transmit_power": 10})
+    assert "convert it to version 4" in refusal("O1_28")
+
+    manual = (ROOT / "docs/channels.md").read_text("utf-8")
+    exec(manual.rpartition("```python")[2].partition("```")[0], {"np": np})
+    drawn = draw_scenarios(with_paths("converted", samples=2))
+    assert drawn["position"].tolist() == [0, 2]
+    np.testing.assert_allclose(drawn[["path_gain", "delay_spread"]].tolist(), [(-76.99, 100), (-80, 0)], atol=0.01)

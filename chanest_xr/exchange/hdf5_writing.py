@@ -1,8 +1,15 @@
-"""Writes any Dataset in the authors' layout, a chunk at a time."""
+"""Writes any Dataset as a `.h5` or `.mat` file in the authors' layout, a chunk at a time.
 
+HDF5 can crash the process once one of its writes has failed, and h5py swallows an exception that a signal raises in
+one of its callbacks. So a full disk and a signal are both held back until HDF5 is between two calls.
+"""
+
+import io
 import json
-import os
-from collections.abc import Callable, Mapping
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,23 +20,84 @@ import xarray as xr
 from chanest_xr.dataset.antennas import antennas_of
 from chanest_xr.dataset.identity import identify
 from chanest_xr.dataset.recipes import recipe_of
-from chanest_xr.dataset.schema import require
-from chanest_xr.dataset.streaming import Stream
-from chanest_xr.errors import ChanestError
+from chanest_xr.dataset.streaming import Block
+from chanest_xr.exchange.hdf5_reading import NUMERIC_LOGS, PILOTS, SEED_LOG, TEXT_LOGS, h5py, matio, name_in_file
+from chanest_xr.exchange.manifest import MANIFEST, Manifest
 from chanest_xr.fields import FIELDS
-from chanest_xr.matlab.hdf5_output import hdf5_output, signals_held
-from chanest_xr.matlab.layout import NUMERIC_LOGS, PILOTS, SEED_LOG, TENSORS, TEXT_LOGS, h5py, matio
 from chanest_xr.metrics import nmse_and_correlation
-from chanest_xr.opening import Data, open_dataset
 from chanest_xr.phy.correlation import SINGLE_LINK
-from chanest_xr.store.files import check_destination, replacing
-from chanest_xr.store.location import Location, require_space
+from chanest_xr.progress import ProgressBar
 
-_SUFFIXES = (".h5", ".hdf5", ".mat")
 # Level 0 keeps gzip's checksum. The values are close to random, so higher levels would only cost time.
 _CHECKSUMMED = {"compression": "gzip", "compression_opts": 0}
 _MAT_LOG_BYTES_PER_SAMPLE = 500
 _MAT_OTHER_BYTES = 1_000_000
+_MATLAB_CLASSES = {"float32": "single", "float64": "double"}
+
+_Checkpoint = Callable[[], None]
+"""Raises what was held back, if anything."""
+
+
+class _ForgivingFile(io.FileIO):
+    """After a write has failed, it keeps the error and drops all further writes."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return 0 if self.error else super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return 0
+
+
+@contextmanager
+def _signals_held() -> Iterator[_Checkpoint]:
+    """Put off the Python handlers of Ctrl-C and SIGTERM until the checkpoint is called, or the block ends."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
+    held: list[tuple[Any, Any]] = []
+
+    def checkpoint() -> None:
+        while held:
+            number, frame = held.pop()
+            handlers[number](number, frame)
+
+    for number in handlers:
+        signal.signal(number, lambda *arrival: held.append(arrival))
+    try:
+        yield checkpoint
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    checkpoint()
+
+
+@contextmanager
+def _hdf5_output(path: Path, mode: str) -> Iterator[tuple[h5py.File, _Checkpoint]]:
+    """Yield the file, opened with the mode "w" or "r+", and a checkpoint to call after each large write."""
+    with _ForgivingFile(path, "w+" if mode == "w" else "r+") as raw:
+
+        def checkpoint() -> None:
+            if raw.error:
+                raise raw.error
+
+        try:
+            with h5py.File(raw, mode) as file:
+                yield file, checkpoint
+        finally:
+            # Whatever else went wrong after a dropped write is only a consequence.
+            checkpoint()
 
 
 @dataclass(frozen=True)
@@ -50,11 +118,15 @@ class _Description:
 
 def _meta(dataset: xr.Dataset) -> dict[str, Any]:
     tx, rx = antennas_of(dataset)
-    sizes = dataset.sizes
+    sizes, attrs = dataset.sizes, dataset.attrs
     recipe = recipe_of(dataset)
     identity = identify(dataset)
-    spacing = recipe.carrier.subcarrier_spacing_khz if recipe else dataset.attrs.get("subcarrier_spacing_khz")
-    frequency = recipe.carrier.frequency_ghz if recipe else dataset.attrs.get("carrier_frequency_ghz")
+    spacing = (
+        recipe.carrier.subcarrier_spacing_khz
+        if recipe
+        else attrs.get("subcarrier_spacing_khz", attrs.get("spacing_khz"))
+    )
+    frequency = recipe.carrier.frequency_ghz if recipe else attrs.get("carrier_frequency_ghz")
     meta = {
         "TensorFormat": "subcarrier x symbol x channel x sample",
         "ChannelOrder": "real and imaginary fastest, then rx, then tx",
@@ -77,7 +149,7 @@ def _numeric_logs(dataset: xr.Dataset) -> dict[str, np.ndarray]:
     logs = {name: dataset[ours].to_numpy() / scale for ours, (name, scale) in NUMERIC_LOGS.items() if ours in dataset}
     seeds = dataset["seed"].to_numpy()
     # The authors' seeds are uint32. Ours have 53 bits, and cutting them would hide overlap between datasets.
-    return logs | {SEED_LOG: seeds.astype(np.uint32 if seeds.max() < 2**32 else np.uint64)}
+    return logs | {SEED_LOG: seeds.astype(np.uint32 if seeds.max() < 2**32 and seeds.min() >= 0 else np.uint64)}
 
 
 def _text_logs(dataset: xr.Dataset) -> dict[str, list[str]]:
@@ -127,67 +199,45 @@ def _pilot_tables(dataset: xr.Dataset) -> dict[str, np.ndarray]:
     return places | {PILOTS["pilot_value"]: table("pilot_value")}
 
 
-def _tensor_names(dataset: xr.Dataset) -> dict[str, str]:
-    return TENSORS | ({"h_pilot": PILOTS["h_pilot"]} if _has_pilots(dataset) else {})
-
-
-def _add_arrays(file: h5py.File, dataset: xr.Dataset, is_mat: bool, on_block: Callable[[int], None]) -> None:
+def _add_arrays(
+    file: h5py.File, manifest: Manifest, dataset: xr.Dataset, is_mat: bool, on_block: Callable[[int], None]
+) -> None:
     tensors = {}
-    for ours, theirs in _tensor_names(dataset).items():
-        shape = [dataset.sizes[dim] for dim in reversed(FIELDS[ours].dims)]
-        tensors[ours] = file.create_dataset(theirs, shape, np.float32, chunks=(1, *shape[1:]), **_CHECKSUMMED)
-    first_link = np.empty((2, 1, dataset.sizes["sample"]), np.float32)
-    for positions, block in Stream(dataset, list(tensors)):
-        rows = slice(positions[0], positions[-1] + 1)
+    for name in filter(manifest.is_tensor, manifest.variables):
+        shape, dtype = (manifest.variables[name][key] for key in ("shape", "dtype"))
+        key = name_in_file(name, manifest)
+        tensors[name] = file.create_dataset(key, shape[::-1], dtype, chunks=(1, *shape[-2::-1]), **_CHECKSUMMED)
+    first_link = np.empty((2, 1, manifest.samples), np.float32)
+
+    def write(rows: slice, block: Block) -> None:
         for name, tensor in tensors.items():
             tensor[rows] = block[name]
         first_link[:, 0, rows] = nmse_and_correlation(block["h_input"][:, :2], block["h_true"][:, :2])
         on_block(rows.stop)
 
+    encoded = manifest.go_through(dataset, write)
+    small = {name_in_file(name, manifest): np.atleast_2d(values) for name, values in encoded.items()}
+    small[MANIFEST] = np.frombuffer(manifest.to_json().encode(), np.uint8)[:, None]
     logs = "" if is_mat else "logs/"
-    small = {f"{logs}nmseH11Log": first_link[0], f"{logs}corrH11Log": first_link[1]}
-    small |= _pilot_tables(dataset) if "h_pilot" in tensors else {}
+    small |= {f"{logs}nmseH11Log": first_link[0], f"{logs}corrH11Log": first_link[1]}
+    small |= _pilot_tables(dataset) if _has_pilots(dataset) else {}
     created = [*tensors.values(), *(file.create_dataset(name, data=values) for name, values in small.items())]
     for array in created if is_mat else ():
-        array.attrs["MATLAB_class"] = np.bytes_("single")
+        array.attrs["MATLAB_class"] = np.bytes_(_MATLAB_CLASSES.get(array.dtype.name, array.dtype.name))
 
 
-def _write(path: Path, dataset: xr.Dataset, is_mat: bool, progress: Callable[[int, int], None] | None) -> None:
-    description = _Description.of(dataset)
-    with signals_held() as heed_signals:
+def write_hdf5(path: Path, dataset: xr.Dataset, bar: ProgressBar, *, is_mat: bool) -> None:
+    description, manifest = _Description.of(dataset), Manifest.of(dataset)
+    with _signals_held() as heed_signals:
         if is_mat:
             _start_mat(path, description)
-        with hdf5_output(path, "r+" if is_mat else "w") as (file, heed_the_disk):
+        with _hdf5_output(path, "r+" if is_mat else "w") as (file, heed_the_disk):
 
             def on_block(done: int) -> None:
                 heed_the_disk()
                 heed_signals()
-                if progress:
-                    progress(done, dataset.sizes["sample"])
+                bar(done, manifest.samples)
 
             if not is_mat:
                 _describe_in_h5(file, description)
-            _add_arrays(file, dataset, is_mat, on_block)
-
-
-def export_file(
-    data: Data,
-    file: str | os.PathLike[str],
-    *,
-    overwrite: bool = False,
-    storage_options: Mapping[str, Any] | None = None,
-    progress: Callable[[int, int], None] | None = None,
-) -> Path:
-    """Write inputs, labels, pilots and logs as a `.h5` or a version 7.3 `.mat` file. It appears only when whole."""
-    path = check_destination(file)
-    suffix = Path(file).suffix.lower()
-    if suffix not in _SUFFIXES:
-        raise ChanestError(f"Cannot write {file}. Give a name that ends in .h5 or .mat.")
-    if path.exists() and not overwrite:
-        raise ChanestError(f"{file} exists. Choose another name, or replace a file with --overwrite.")
-    dataset = open_dataset(data, storage_options=storage_options)
-    require(dataset, [*TENSORS, "seed", "subcarrier", "symbol"], "the export")
-    require_space(Location.of(path), sum(dataset[name].nbytes for name in _tensor_names(dataset)))
-    with replacing(file) as partial:
-        _write(partial, dataset, suffix == ".mat", progress)
-    return Path(file).expanduser()
+            _add_arrays(file, manifest, dataset, is_mat, on_block)

@@ -1,10 +1,10 @@
-"""Commands that import and export the authors' files."""
+"""Commands that import and export `.h5`, `.mat` and `.npz` files."""
 
 import click
 
+import chanest_xr as cx
 from chanest_xr.cli.datasets import print_summary
 from chanest_xr.cli.options import data_options, open_data
-from chanest_xr.cli.output import progress_bar
 
 
 @click.command("import")
@@ -12,12 +12,8 @@ from chanest_xr.cli.output import progress_bar
 @click.argument("store")
 @click.option("--overwrite", is_flag=True, help="Replace an existing chanest_xr store.")
 def import_file(file: str, store: str, overwrite: bool) -> None:
-    """Make a store from a .h5 or version 7.3 .mat file in the ChanEst authors' layout."""
-    from chanest_xr.matlab import importing
-
-    with progress_bar("Samples") as progress:
-        dataset = importing.import_file(file, store, overwrite=overwrite, progress=progress)
-    print_summary(dataset)
+    """Make a store from an .npz file, or a .h5 or .mat file in the ChanEst authors' layout."""
+    print_summary(cx.import_file(file, store, overwrite=overwrite))
 
 
 @click.command("export")
@@ -26,11 +22,8 @@ def import_file(file: str, store: str, overwrite: bool) -> None:
 @data_options
 @click.option("--overwrite", is_flag=True, help="Replace an existing file.")
 def export_file(data: str, file: str, settings: tuple[str, ...], where: str | None, overwrite: bool) -> None:
-    """Write a .h5 or version 7.3 .mat file in the ChanEst authors' layout."""
-    from chanest_xr.matlab import exporting
-
-    with progress_bar("Samples") as progress:
-        exporting.export_file(open_data(data, settings, where), file, overwrite=overwrite, progress=progress)
+    """Write an .npz file, or a .h5 or .mat file in the ChanEst authors' layout."""
+    cx.export_file(open_data(data, settings, where), file, overwrite=overwrite)
     click.echo(f"Wrote {file}.")
 
 

@@ -31,7 +31,7 @@ def test_an_export_takes_settings_and_a_selection_and_says_so(tmp_path):
         assert file.attrs["Part"].startswith("25 of the 100 samples")
 
 
-@pytest.mark.parametrize("suffix", [".h5", ".mat"])
+@pytest.mark.parametrize("suffix", [".h5", ".mat", ".npz"])
 @pytest.mark.parametrize("limit", [100, 5000, 300_000, 1_500_000])
 def test_a_full_disk_is_one_message_and_keeps_the_earlier_file(stored, tmp_path, suffix, limit):
     (path := tmp_path / f"out{suffix}").write_text("earlier")
@@ -57,7 +57,7 @@ def test_a_signal_stops_an_export_and_leaves_nothing(tmp_path, number):
 @pytest.mark.slow
 def test_importing_mat_io_leaves_pandas_as_it_was():
     code = (
-        "import pandas as pd; pd.set_option('future.infer_string', False); import chanest_xr.matlab.layout; "
+        "import pandas as pd; pd.set_option('future.infer_string', False); import chanest_xr.exchange.hdf5_reading; "
         "print(pd.get_option('future.infer_string'))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

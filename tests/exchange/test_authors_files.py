@@ -8,7 +8,7 @@ import pytest
 
 import chanest_xr as cx
 from chanest_xr.errors import DataError, EstimatorError
-from chanest_xr.matlab.authors_file import matlab_texts
+from chanest_xr.exchange.hdf5_reading import matlab_texts
 from tests.support import chanest, files_of, recipe, reference_file, small
 
 
@@ -136,7 +136,8 @@ def test_a_bad_file_names_the_cause_and_leaves_no_store(tmp_path, store_copy, sh
 
 @pytest.mark.slow
 def test_imported_data_works_everywhere(tmp_path):
-    cx.import_file(cx.export_file(recipe(samples=500), tmp_path / "theirs.h5"), tmp_path / "store")
+    remove("cx_manifest", "H_pilot")(cx.export_file(recipe(samples=500), tmp_path / "theirs.h5"))
+    cx.import_file(tmp_path / "theirs.h5", tmp_path / "store")
     release = cx.publish(tmp_path / "store", tmp_path / "root", "1.0.0")
     ds = intake.open_catalog(release.catalog_url).theirs.to_dask()
     analysis = cx.report(ds, tmp_path / "report.html")

@@ -1,1 +1,0 @@
-"""Import and export of the ChanEst authors' `.h5` and `.mat` files."""
