@@ -1,7 +1,7 @@
 """The baseline of products and of 3GPP's studies: a Wiener filter over a few blocks, for a flat delay profile."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
 from chanest_xr.errors import EstimatorError, NotApplicable
 from chanest_xr.estimators.protocol import Grid, Observation
-from chanest_xr.estimators.wiener import SeparableModel, WienerFilter, frequency_windows, window_width
+from chanest_xr.estimators.wiener import SeparableModel, WienerFilter, frequency_windows
 from chanest_xr.phy.frame import Frame
 from chanest_xr.phy.ofdm import phasors
 from chanest_xr.phy.pilots import Lattice
@@ -89,11 +89,15 @@ def _wiener_filter(grid: Grid, window_blocks: int, delay_span_ns: float | None) 
     frame = grid.require_frame()
     span = _default_span(frame) if delay_span_ns is None else delay_span_ns * 1e-9 * frame.numerology.spacing_hz
     windows = frequency_windows(frame, window_blocks, window_blocks // 2)
-    subcarriers = np.arange(window_width(windows))
-    across_frequency = np.sinc(span * np.subtract.outer(subcarriers, subcarriers))
+    across_frequency = partial(flat_profile, span)
     lags = np.subtract.outer(frame.symbol_numbers, frame.symbol_numbers)
     across_time = [np.sinc(width * lags) for width in _doppler_widths(frame)]
     return WienerFilter([SeparableModel(grid, windows, each, across_frequency) for each in across_time])
+
+
+def flat_profile(span: float, subcarriers: IntArray, others: IntArray) -> FloatArray:
+    """Return the covariance between subcarriers, for delays spread evenly around zero over that share of the FFT."""
+    return np.sinc(span * np.subtract.outer(subcarriers, others))
 
 
 def _default_span(frame: Frame) -> float:

@@ -6,7 +6,7 @@ sample's, so that no bit of a result depends on the batch.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise, starmap
 from math import ceil
@@ -34,6 +34,9 @@ COMPLEX_FLOPS = 8
 """Of one complex multiply-add."""
 TINY = np.finfo(float).tiny
 
+FrequencyCovariance = Callable[[IntArray, IntArray], ComplexArray]
+"""Gives the mean of h[k]·conj(h[l]) between two lists of subcarriers, counted from the start of a window."""
+
 
 class Model(Protocol):
     """Its modes come in groups. A group is seen in several independent *looks*: at each antenna, in each window."""
@@ -58,14 +61,15 @@ class Model(Protocol):
 class WienerFilter:
     """Filters each sample with the likeliest of some models, at the likeliest noise level."""
 
-    def __init__(self, models: Sequence[Model]) -> None:
+    def __init__(self, models: Sequence[Model], log_prior: FloatArray | float = 0.0) -> None:
+        """`log_prior` is that of each model and noise level, as `learn_prior` gives it."""
         self._models = models
         self._precisions = [1 / (model.powers[:, None] + NOISE_RATIOS) for model in models]
         self._log_determinants = [
             model.log_determinant - model.looks @ np.log(precisions)
             for model, precisions in zip(models, self._precisions, strict=True)
         ]
-        self._log_prior = np.zeros(len(models) * len(NOISE_RATIOS))
+        self._log_prior = log_prior
 
     def __call__(self, h_pilot: ComplexArray) -> ComplexArray:
         """Return (sample, rx, layer, subcarrier, symbol) from (sample, rx, layer, pilot)."""
@@ -83,12 +87,13 @@ class WienerFilter:
         """Return each sample's place in the list of models."""
         return np.argmax(self._analyse(h_pilot)[1] + self._log_prior, axis=1) // len(NOISE_RATIOS)
 
-    def learn_noise(self, h_pilot: ComplexArray) -> None:
+    def learn_prior(self, h_pilot: ComplexArray) -> FloatArray:
         """Fit the prior of the noise level to training pilots, by EM. A narrow grid alone says little of its noise."""
         _, likelihoods = self._analyse(h_pilot)
         for _ in range(8):
             shares = softmax(likelihoods + self._log_prior, axis=1).mean(axis=0)
             self._log_prior = np.log(shares + UNSEEN_NOISE_PRIOR / len(shares))
+        return np.asarray(self._log_prior)
 
     def flops(self, rx: int, analyses: int = 1) -> int:
         """Return one sample's FLOPs in matrix products, if its pilots are analysed so many times."""
@@ -130,10 +135,6 @@ def frequency_windows(frame: Frame, blocks: int, shared_blocks: int) -> list[Win
         for start, kept in zip(starts.tolist(), pairwise(borders), strict=True):
             windows.append(Window(start, min(start + width, bundle.stop), slice(*kept)))
     return windows
-
-
-def window_width(windows: list[Window]) -> int:
-    return max(window.stop - window.start for window in windows)
 
 
 def is_lattice(pilots: PilotPattern) -> bool:
@@ -181,7 +182,7 @@ class _TimeModes:
 
 
 class _Modes(NamedTuple):
-    """Those of one layer's pilots in a window. A *row* of pilots is a symbol of a lattice, or else all of them."""
+    """Those of one layer's pilots in a window. A *row* of pilots is one symbol of a lattice, or else all of them."""
 
     powers: FloatArray
     """(mode across rows, 1, mode)."""
@@ -190,32 +191,60 @@ class _Modes(NamedTuple):
     analysis: ComplexArray
     """(pilot in the row, mode)."""
     synthesis: ComplexArray
-    """(mode, 1, subcarrier) on a lattice, whose modes across rows are the time modes; else (mode, time mode, ·)."""
+    """(mode, subcarrier) on a lattice, whose modes across rows are time modes. Else (mode, time mode·subcarrier)."""
     log_determinant: float = 0.0
 
 
-def _separable_modes(time: _TimeModes, cross: ComplexArray, signal: ComplexArray, noise: ComplexArray | None) -> _Modes:
-    """Return the modes of a lattice, from covariances with a row's pilots: of the window's channel, and among them."""
+def _lattice_modes(time: _TimeModes, cross: ComplexArray, signal: ComplexArray, noise: ComplexArray | None) -> _Modes:
+    """`cross` is the covariance of the window's channel with a row of pilots. The others are among that row."""
     powers, vectors = scipy.linalg.eigh(signal, noise, driver="evd" if noise is None else "gvd")
-    log_determinant = 0.0 if noise is None else len(time.powers) * np.linalg.slogdet(noise)[1]
-    synthesis = (cross @ vectors).T[:, None].astype(np.complex64, order="C")
-    return _Modes(
-        time.powers[:, None, None] * powers.clip(0), time.analysis, vectors.conj(), synthesis, log_determinant
-    )
+    synthesis = (cross @ vectors).T.astype(np.complex64, order="C")
+    determinant = 0.0 if noise is None else len(time.powers) * np.linalg.slogdet(noise)[1]
+    return _Modes(time.powers[:, None, None] * powers.clip(0), time.analysis, vectors.conj(), synthesis, determinant)
 
 
 def _scattered_modes(time: _TimeModes, cross: ComplexArray, signal: ComplexArray, symbols: IntArray) -> _Modes:
-    """Return the modes of any pilots. `symbols` counts each one's symbol among the segment's pilot symbols."""
+    """`symbols` counts each pilot's symbol among the segment's pilot symbols."""
     powers, vectors = np.linalg.eigh(time.covariance[np.ix_(symbols, symbols)] * signal)
-    synthesis = np.stack([(cross * weights) @ vectors for weights in time.analysis[:, symbols]]).transpose(2, 0, 1)
-    return _Modes(
-        powers.clip(0)[None, None], np.ones((1, 1)), vectors.conj(), synthesis.astype(np.complex64, order="C")
-    )
+    by_time_mode = np.concatenate([(cross * weights) @ vectors for weights in time.analysis[:, symbols]])
+    synthesis = by_time_mode.T.astype(np.complex64, order="C")
+    return _Modes(powers.clip(0)[None, None], np.ones((1, 1)), vectors.conj(), synthesis)
+
+
+def _sharers(pilots: PilotPattern, layer: int) -> tuple[float, ...]:
+    """Return the other layers that are left in a layer's pilots, each as its turns from one pilot to the next."""
+    if isinstance(pilots, EmbeddedPilot):
+        return tuple((pilots.delays[layer] - np.delete(pilots.delays, layer)) / pilots.shape[1])
+    return (0.5,) if isinstance(pilots, Lattice) and pilots.partners[layer] >= 0 else ()
 
 
 def guard_covariance(pilots: EmbeddedPilot, count: int) -> ComplexArray:
     """Return the covariance of one layer's OTFS data among `count` adjacent subcarriers. The guards shape it."""
     return scipy.linalg.toeplitz(np.fft.fft(pilots.data_amplitude[0].astype(float) ** 2, norm="forward")[:count])
+
+
+@dataclass(frozen=True)
+class _Prior:
+    """What the modes of every window follow from."""
+
+    frame: Frame
+    width: int
+    across_frequency: FrequencyCovariance
+    otfs_noise: float
+
+    def modes(self, time: _TimeModes, layer: int, offsets: IntArray, symbols: IntArray) -> _Modes:
+        pilots = self.frame.pilots
+        cross = self.across_frequency(np.arange(self.width), offsets)
+        among = cross[offsets]
+        if not is_lattice(pilots):
+            return _scattered_modes(time, cross, among, symbols)
+        codes = np.exp(2j * np.pi * np.outer(np.arange(len(offsets)), [0, *_sharers(pilots, layer)]))
+        noise = None
+        if isinstance(pilots, EmbeddedPilot) and self.frame.payload != "none":
+            sent = pilots.pilot_values[layer, : len(offsets)] / pilots.amplitude
+            data = pilots.layers * guard_covariance(pilots, len(offsets)) * np.outer(sent.conj(), sent)
+            noise = np.eye(len(offsets)) + among * data / self.otfs_noise
+        return _lattice_modes(time, cross, among * (codes @ codes.conj().T), noise)
 
 
 @dataclass(frozen=True)
@@ -239,11 +268,35 @@ class _Group:
         """Write its windows' estimates into (sample, rx, layer, time mode, subcarrier)."""
         samples, rx, rows, windows, count = in_modes.shape
         filtered = (in_modes * (1 / np.add.outer(noise_ratios, self.modes.powers))[:, None]).astype(np.complex64)
-        by_window = filtered.reshape(samples, -1, count) @ self.modes.synthesis.reshape(count, -1)
+        by_window = filtered.reshape(samples, -1, count) @ self.modes.synthesis
         by_window = np.moveaxis(by_window.reshape(samples, rx, rows, windows, -1), 3, 0)
         for (start, _, kept), estimate in zip(self.windows, by_window, strict=True):
             rows_of_window = estimate.reshape(samples, rx, out.shape[3], -1)
             out[:, :, self.layer, :, kept] = rows_of_window[..., kept.start - start : kept.stop - start]
+
+
+def _groups(prior: _Prior, time: _TimeModes, windows: list[Window]) -> Iterator[_Group]:
+    """Yield the groups of one segment. Layers whose pilots lie alike share their modes."""
+    frame = prior.frame
+    in_segment = np.isin(frame.pilot_symbols, time.symbols)
+    symbols = np.searchsorted(time.symbols, frame.pilot_symbols)
+    rows = len(time.symbols) if is_lattice(frame.pilots) else 1
+    modes: dict[Hashable, _Modes] = {}
+    for layer, subcarriers in enumerate(frame.pilot_subcarriers):
+        alike = defaultdict(list)
+        for window in windows:
+            inside = in_segment & (subcarriers >= window.start) & (subcarriers < window.stop)
+            if not inside.any():
+                continue
+            pilots = np.flatnonzero(inside).reshape(rows, -1)
+            offsets = subcarriers[pilots[0]] - window.start
+            key = _sharers(frame.pilots, layer), offsets.tobytes(), symbols[pilots[0]].tobytes()
+            if key not in modes:
+                modes[key] = prior.modes(time, layer, offsets, symbols[pilots[0]])
+            alike[key].append((pilots, window))
+        for key, members in alike.items():
+            places, own_windows = zip(*members, strict=True)
+            yield _Group(layer, modes[key], np.stack(places, axis=1), list(own_windows))
 
 
 class SeparableModel:
@@ -252,8 +305,7 @@ class SeparableModel:
     Parameters
     ----------
     across_time : (symbol, symbol)
-    across_frequency : (subcarrier, subcarrier)
-        Within a window. Both are the mean of h·hᴴ for a channel of unit power.
+        The mean of h·hᴴ. Here and across frequency, the channel has unit power.
     otfs_noise
         OTFS's pilot is disturbed by data and noise, whose spectra differ. This is the noise's power in that mixture.
     """
@@ -263,14 +315,13 @@ class SeparableModel:
         grid: Grid,
         windows: list[Window],
         across_time: ComplexArray,
-        across_frequency: ComplexArray,
+        across_frequency: FrequencyCovariance,
         otfs_noise: float = 1.0,
     ) -> None:
         self._frame = frame = grid.require_frame()
-        self._across_frequency = across_frequency
-        self._otfs_noise = otfs_noise
-        self._times = [_TimeModes(grid, each, across_time) for each in _time_segments(frame, window_width(windows))]
-        self._groups = [list(self._group(time, windows)) for time in self._times]
+        prior = _Prior(frame, max(window.stop - window.start for window in windows), across_frequency, otfs_noise)
+        self._times = [_TimeModes(grid, each, across_time) for each in _time_segments(frame, prior.width)]
+        self._groups = [list(_groups(prior, time, windows)) for time in self._times]
 
         groups = list(chain(*self._groups))
         counts = np.array([len(group.windows) for group in groups])
@@ -302,46 +353,3 @@ class SeparableModel:
             synthesis += len(modes.across_rows) * windows * modes.synthesis.size
         across_time = sum(time.synthesis.size for time in self._times) * self._frame.layers * self._frame.shape[1]
         return analysis, synthesis + across_time
-
-    def _group(self, time: _TimeModes, windows: list[Window]) -> Iterator[_Group]:
-        """Yield the groups of one segment. Layers whose pilots lie alike share their modes."""
-        frame = self._frame
-        in_segment = np.isin(frame.pilot_symbols, time.symbols)
-        symbols = np.searchsorted(time.symbols, frame.pilot_symbols)
-        rows = len(time.symbols) if is_lattice(frame.pilots) else 1
-        modes: dict[Hashable, _Modes] = {}
-        for layer, subcarriers in enumerate(frame.pilot_subcarriers):
-            alike = defaultdict(list)
-            for window in windows:
-                inside = in_segment & (subcarriers >= window.start) & (subcarriers < window.stop)
-                if not inside.any():
-                    continue
-                pilots = np.flatnonzero(inside).reshape(rows, -1)
-                offsets = subcarriers[pilots[0]] - window.start
-                key = self._sharers(layer), offsets.tobytes(), symbols[pilots[0]].tobytes()
-                if key not in modes:
-                    modes[key] = self._modes(time, layer, offsets, symbols[pilots[0]])
-                alike[key].append((pilots, window))
-            for key, members in alike.items():
-                places, own_windows = zip(*members, strict=True)
-                yield _Group(layer, modes[key], np.stack(places, axis=1), list(own_windows))
-
-    def _sharers(self, layer: int) -> tuple[float, ...]:
-        """Return the other layers that are left in a layer's pilots, each as its turns from one pilot to the next."""
-        pilots = self._frame.pilots
-        if isinstance(pilots, EmbeddedPilot):
-            return tuple((pilots.delays[layer] - np.delete(pilots.delays, layer)) / pilots.shape[1])
-        return (0.5,) if isinstance(pilots, Lattice) and pilots.partners[layer] >= 0 else ()
-
-    def _modes(self, time: _TimeModes, layer: int, offsets: IntArray, symbols: IntArray) -> _Modes:
-        pilots, cross = self._frame.pilots, self._across_frequency[:, offsets]
-        among = cross[offsets]
-        if not is_lattice(pilots):
-            return _scattered_modes(time, cross, among, symbols)
-        codes = np.exp(2j * np.pi * np.outer(np.arange(len(offsets)), [0, *self._sharers(layer)]))
-        noise = None
-        if isinstance(pilots, EmbeddedPilot) and self._frame.payload != "none":
-            sent = pilots.pilot_values[layer, : len(offsets)] / pilots.amplitude
-            data = pilots.layers * guard_covariance(pilots, len(offsets)) * np.outer(sent.conj(), sent)
-            noise = np.eye(len(offsets)) + among * data / self._otfs_noise
-        return _separable_modes(time, cross, among * (codes @ codes.conj().T), noise)

@@ -21,58 +21,60 @@ def window_shares(grid: Grid, delays: FloatArray) -> FloatArray:
 
 
 class PilotWindows:
-    """Gives what known paths and gains put on the *elements*: every used subcarrier of every pilot symbol.
+    """Gives what known paths and gains put on the pilots, in each *window*: a symbol of the frame that has pilots.
 
-    A window has `times`. Without interference it has one, the middle of its symbol, at which all subcarriers are seen.
+    Results lie on the `used` subcarriers, and are zero where a window has no pilot. A window has `times`. Without
+    interference it has one, the middle of its symbol, at which all subcarriers are seen.
     """
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
-        self._pilots = pilots = grid.pilots
-        self._numerology = numerology = grid.numerology
-        self._sent = pilots.grid()[:, pilots.symbols].astype(np.complex64)
-        self._values = pilots.values()
-        self._opens = numerology.window_starts(pilots.symbols, grid.cp_fraction)
-        self._slope = window_slope(numerology, pilots.symbols, grid.cp_fraction)
+        self._frame = frame = grid.require_frame()
+        self._numerology = numerology = frame.numerology
+        symbols, self._rows = np.unique(frame.pilot_symbols, return_inverse=True)
+        self.used = np.unique(frame.pilot_subcarriers)
+        self._sent = frame.known[:, symbols]
+        self.is_pilot = self._sent[..., self.used].any(axis=0)
+        """(window, used subcarrier)."""
+        numbers = frame.symbol_numbers[symbols]
+        self._starts, self._ends = numerology.starts(numbers), numerology.starts(numbers + 1)
+        self._opens = numerology.window_starts(numbers, grid.cp_fraction)
+        self._slope = window_slope(numerology, numbers, grid.cp_fraction)
         whole_windows = np.add.outer(self._opens, np.arange(numerology.fft_size))
-        self.times = whole_windows if grid.interference else numerology.symbol_middles[pilots.symbols, None]
+        self.times = whole_windows if grid.interference else frame.symbol_middles[symbols, None]
         """(window, time)."""
 
-    def received(self, raw: ComplexArray) -> ComplexArray:
-        """Return the received values, (..., element), of raw pilots (..., tx, pilot symbol, pilot)."""
-        pilots = self._pilots
-        values = np.zeros((*raw.shape[:-3], len(pilots.symbols), len(pilots.used)), complex)
-        for antenna, *_ in pilots.antennas_by_group:
-            columns = np.searchsorted(pilots.used, pilots.subcarriers[antenna])
-            values[..., columns] = raw[..., antenna, :, :] * self._values[antenna]
-        return values.reshape(*raw.shape[:-3], -1)
+    def received(self, h_pilot: ComplexArray) -> ComplexArray:
+        """Return the received values, (..., window, used subcarrier), of raw pilots (..., layer, pilot)."""
+        values = np.zeros((*h_pilot.shape[:-2], *self.is_pilot.shape), complex)
+        columns = np.searchsorted(self.used, self._frame.pilot_subcarriers)
+        values[..., self._rows, columns] = h_pilot * self._frame.pilot_values
+        return values
 
-    def through_responses(self, responses: ComplexArray) -> ComplexArray:
-        """Return the arriving signals, (tx, response, window, ·), over responses (·, subcarrier) within the prefix."""
-        spectra = self._sent[:, None] * responses[:, None].astype(np.complex64)
-        return to_time(spectra * self._slope, self._numerology.fft_size) if self._grid.interference else spectra
-
-    def through_paths(self, delays: FloatArray) -> ComplexArray:
-        """Return the arriving signals, (tx, path, window, ·). A window also gets what other pilot symbols send."""
-        numerology, symbols = self._numerology, self._pilots.symbols
-        ramps = delay_ramps(delays, numerology)
+    def through_responses(self, window: int, responses: ComplexArray) -> ComplexArray:
+        """Return the arriving signals, (layer, response, ·), over responses (·, subcarrier) within the prefix."""
+        spectra = self._sent[:, window, None] * responses
         if not self._grid.interference:
-            return self.through_responses(ramps)
-        arrivals = np.zeros((self._grid.tx, len(delays), *self.times.shape), np.complex64)
-        for window, times in enumerate(self.times):
-            departures = times - delays[:, None]
-            for source, symbol in enumerate(symbols):
-                start, end = numerology.starts(symbol + np.arange(2))
-                if start > departures.max() or end <= departures.min():
-                    continue
-                tones = self._sent[:, source] * delay_ramps(end - self._opens[window], numerology)
-                within = (departures >= start) & (departures < end)
-                arrivals[:, :, window] += to_time(tones[:, None] * ramps, numerology.fft_size) * within
+            return spectra
+        return to_time(spectra * self._slope[window], self._numerology.fft_size)
+
+    def through_paths(self, window: int, delays: FloatArray, ramps: ComplexArray) -> ComplexArray:
+        """Return the arriving signals, (layer, path, ·), given the delays' ramps. Other pilot symbols may reach in."""
+        if not self._grid.interference:
+            return self.through_responses(window, ramps)
+        departures = self.times[window] - delays[:, None]
+        arrivals = np.zeros((self._frame.layers, *departures.shape), np.complex64)
+        for source in np.flatnonzero((self._starts <= departures.max()) & (self._ends > departures.min())):
+            start, end = self._starts[source], self._ends[source]
+            tones = self._sent[:, source] * delay_ramps(end - self._opens[window], self._numerology)
+            within = (departures >= start) & (departures < end)
+            arrivals += to_time(tones[:, None] * ramps, self._numerology.fft_size) * within
         return arrivals
 
-    def demodulate(self, arrivals: ComplexArray, gains: ComplexArray) -> ComplexArray:
-        """Return (..., element) from arriving signals (..., window, ·) and their gains (..., window, time)."""
+    def demodulate(self, window: int, arrivals: ComplexArray, gains: ComplexArray | FloatArray) -> ComplexArray:
+        """Return (..., used subcarrier) from arriving signals (..., ·) and their gains (..., time)."""
         spectra = arrivals * gains.astype(np.complex64, copy=False)
-        if self._grid.interference:
-            spectra = to_frequency(spectra, self._grid.subcarriers) * self._slope.conj()
-        return spectra.take(self._pilots.used, axis=-1).reshape(*spectra.shape[:-2], -1).astype(complex)
+        if not self._grid.interference:
+            return spectra.take(self.used, axis=-1) * self.is_pilot[window]
+        level = self._slope[window, self.used].conj() * self.is_pilot[window]
+        return to_frequency(spectra, self._grid.subcarriers).take(self.used, axis=-1) * level

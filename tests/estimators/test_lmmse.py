@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,8 +7,10 @@ import pytest
 import chanest_xr as cx
 from chanest_xr.errors import EstimatorError
 from chanest_xr.estimators.lmmse import Lmmse
-from chanest_xr.estimators.lmmse.stationary import StationaryFilter
+from chanest_xr.estimators.lmmse.statistics import Covariances
 from chanest_xr.estimators.protocol import Grid, Observation
+from chanest_xr.estimators.robust_mmse import flat_profile
+from chanest_xr.estimators.wiener import WienerFilter
 from tests.estimators.observing import observed
 from tests.support import error_db, recipe, small
 
@@ -41,9 +44,8 @@ def test_a_flat_static_channel_gets_the_mean_of_all_its_pilots():
 def test_the_windows_of_a_wide_grid_join_without_a_seam(pattern):
     scenario = {"snr_db": 30, "delay_spread_ns": {"min": 30, "max": 150}, "doppler_hz": 5}
     observation, h_true = observed(recipe(samples=30, carrier__resource_blocks=101, scenario=scenario, **pattern))
-    by_lag = np.sinc(np.arange(-2000, 2000) * 0.13) * np.exp(-2j * np.pi * np.arange(-2000, 2000) * 0.05)
-    estimator = StationaryFilter(observation.grid.pilots, np.ones((14, 14)), np.fft.ifftshift(by_lag))
-    by_subcarrier = np.mean(np.abs(estimator(observation.pilots_by_symbol) - h_true) ** 2, axis=(0, 1, 2, 4))
+    estimator = WienerFilter(Covariances(np.ones((14, 14)), partial(flat_profile, 0.15)).models(observation.grid))
+    by_subcarrier = np.mean(np.abs(estimator(observation.h_pilot) - h_true) ** 2, axis=(0, 1, 2, 4))
     assert by_subcarrier[24:-24].max() < 2.5 * np.median(by_subcarrier) < 10**-2.5
 
 

@@ -1,10 +1,13 @@
 """The filter that `robust_mmse` and `lmmse` share, against the textbook formula on the received elements."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.linalg
 
 from chanest_xr.estimators.protocol import Grid
+from chanest_xr.estimators.robust_mmse import flat_profile
 from chanest_xr.estimators.wiener import SeparableModel, WienerFilter, frequency_windows
 from chanest_xr.phy.frame import Frame
 from chanest_xr.phy.patterns import MaskedPilots
@@ -58,7 +61,9 @@ def test_in_one_window_it_is_the_textbook_filter(settings):
     received = gaussian(*frame.shape)
     h_pilot = received[frame.pilot_symbols, frame.pilot_subcarriers] / frame.pilot_values
 
-    model = SeparableModel(grid_of(frame), frequency_windows(frame, 2, 0), across_time, across_frequency)
+    model = SeparableModel(
+        grid_of(frame), frequency_windows(frame, 2, 0), across_time, lambda k, m: across_frequency[np.ix_(k, m)]
+    )
     estimate = model.synthesise(model.analyse(h_pilot[None, None])[0], np.array([0.1 / frame.pilots.amplitude**2]))
 
     # Single precision leaves about −120 dB.
@@ -67,7 +72,7 @@ def test_in_one_window_it_is_the_textbook_filter(settings):
 
 def test_it_finds_the_model_and_the_noise_of_each_sample():
     frame = recipe(carrier__resource_blocks=30).sent_frame
-    flat = [np.sinc(span * np.subtract.outer(*[np.arange(360)] * 2)) for span in (0.005, 0.08)]
+    flat = [partial(flat_profile, span) for span in (0.005, 0.08)]
     models = [SeparableModel(grid_of(frame), frequency_windows(frame, 30, 0), np.ones((14, 14)), each) for each in flat]
     spans, noises = np.array([0.08, 0.005, 0.08]), np.array([1e-4, 0.1, 0.01])
     delays = spans[:, None] * np.linspace(-0.5, 0.5, 100)
@@ -84,7 +89,7 @@ def test_it_finds_the_model_and_the_noise_of_each_sample():
 def test_windows_cover_any_mask(shape, density):
     frame = Frame(MaskedPilots.of(np.random.default_rng(1).random(shape) < density, 30, layers=2))
     windows = frequency_windows(frame, 2, 1)
-    model = SeparableModel(grid_of(frame), windows, np.ones((shape[0],) * 2), np.ones((windows[0].stop,) * 2))
+    model = SeparableModel(grid_of(frame), windows, np.ones((shape[0],) * 2), partial(flat_profile, 0))
     gains = np.array([[2j], [-1]])
     estimate = WienerFilter([model])(gains * np.ones((1, 1, 2, len(frame.pilot_symbols))))
     np.testing.assert_allclose(estimate, np.broadcast_to(gains[..., None], (1, 1, 2, *shape[::-1])), atol=1e-4)

@@ -1,17 +1,20 @@
-"""A Wiener filter of the input grid, for data without raw pilots. It assumes nothing of what made that input.
+"""The filters of the input grid, for data without raw pilots."""
 
-A response is taken apart into the labels' leading modes and the delays of the rest. For each of these components, and
-each class of noisiness, a regression gives the label's symbols from the input's.
-"""
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import scipy.fft
 
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
-from chanest_xr.estimators.lmmse.statistics import EvenChoice, leading_modes, scaled_samples
-from chanest_xr.estimators.lmmse.wiener import TINY
-from chanest_xr.estimators.protocol import Batches, Grid
+from chanest_xr.estimators.lmmse.statistics import Covariances, EvenChoice, Training, leading_modes, scaled_samples
+from chanest_xr.estimators.protocol import Batches, Grid, Observation
+from chanest_xr.estimators.wiener import COMPLEX_FLOPS, TINY, WienerFilter
+from chanest_xr.phy.frame import Frame
+from chanest_xr.phy.patterns import MaskedPilots
 
+LEAST_EMPTY_SHARE = 0.01
+"""An input that is zero on more of its elements, where the label is not, may hold only pilots."""
 MOST_MODES = 32
 SAMPLES_A_MODE = 8
 LONGEST_RUN = 16
@@ -24,6 +27,60 @@ BORROWED_ROWS = 5
 
 
 class InputFilter:
+    """A regression on the input. If that has gaps, and does better so, its values are taken as pilots instead."""
+
+    reads = ("h_input",)
+
+    def __init__(self, grid: Grid, batches: Batches) -> None:
+        candidates: list[_RegressionFilter | _SparseFilter] = [_RegressionFilter(grid, batches)]
+        h_input, label = next(scaled_samples(batches, from_pilots=False))
+        if np.mean((h_input == 0) & (label != 0)) > LEAST_EMPTY_SHARE:
+            training = Training(grid, batches)
+            mask = np.ascontiguousarray(h_input[0, 0] != 0).tobytes()
+            candidates += [_SparseFilter(covariances, mask) for covariances in training.covariances()]
+            candidates.sort(key=training.error)
+        self._filter = candidates[0]
+
+    def __call__(self, observation: Observation) -> ComplexArray:
+        return self._filter(observation.h_input)
+
+    def flops(self, grid: Grid) -> int:
+        return grid.rx * grid.tx * self._filter.link_flops(grid)
+
+
+@dataclass(frozen=True)
+class _SparseFilter:
+    """Takes each link's values other than zero for its least-squares pilots. They may lie anywhere."""
+
+    covariances: Covariances
+    usual_mask: bytes
+
+    def __call__(self, h_input: ComplexArray) -> ComplexArray:
+        estimates = np.zeros_like(h_input)
+        for link in map(tuple, np.argwhere(h_input.any(axis=(-2, -1)))):
+            mask = h_input[link] != 0
+            wiener = _mask_filter(self.covariances, mask.tobytes(), len(mask))
+            estimates[link] = wiener(h_input[link].T[mask.T][None, None, None])[0, 0, 0]
+        return estimates
+
+    def link_flops(self, grid: Grid) -> int:
+        return _mask_filter(self.covariances, self.usual_mask, grid.subcarriers).flops(rx=1)
+
+
+@lru_cache(maxsize=16)
+def _mask_filter(covariances: Covariances, mask: bytes, subcarriers: int) -> WienerFilter:
+    # The covariances are by subcarrier and symbol, so the spacing is not read.
+    frame = Frame(MaskedPilots.of(np.frombuffer(mask, bool).reshape(subcarriers, -1).T, spacing_khz=15))
+    return WienerFilter(covariances.models(Grid(subcarriers, frame.shape[0], 1, 1, frame)))
+
+
+class _RegressionFilter:
+    """It assumes nothing of what made the input.
+
+    A response is taken apart into the labels' leading modes and the delays of the rest. For each of these components,
+    and each class of noisiness, a regression gives the label's symbols from the input's.
+    """
+
     def __init__(self, grid: Grid, batches: Batches) -> None:
         """Go through the training set twice: for the components and classes, then for the regressions."""
         self._runs = _runs(grid.symbols)
@@ -50,6 +107,10 @@ class InputFilter:
             responses = self._responses(np.moveaxis(filtered, 0, -1))
             estimate[..., self._runs.ravel()] = responses.swapaxes(-1, -2)
         return estimates
+
+    def link_flops(self, grid: Grid) -> int:
+        of_response = 3 * COMPLEX_FLOPS * self._directions.size + 2 * 5 * grid.subcarriers * np.log2(grid.subcarriers)
+        return round(self._runs.size * of_response + COMPLEX_FLOPS * len(self._runs) * self._filters[0].size)
 
     def _components(self, responses: ComplexArray) -> ComplexArray:
         """Return (..., component) from (..., subcarrier)."""

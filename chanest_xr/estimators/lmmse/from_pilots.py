@@ -1,78 +1,133 @@
-"""Fits the filters of raw pilots, and takes the one that does best on held-out training samples."""
+"""The filter of raw pilots: of several models of the channel, the one that does best on held-out training samples."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
-from chanest_xr.arrays import ComplexArray
-from chanest_xr.estimators.lmmse.stationary import Periodogram, StationaryFilter
-from chanest_xr.estimators.lmmse.statistics import EvenChoice, scaled_samples
-from chanest_xr.estimators.lmmse.subspace import SubspaceFilter, strongest_terms
-from chanest_xr.estimators.lmmse.wiener import TINY, WienerFilter
-from chanest_xr.estimators.protocol import Batches, Grid
-from chanest_xr.metrics import nmse
+from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
+from chanest_xr.estimators.lmmse.statistics import LEAST_SHARE, ROUND_OFF, Covariances, Training
+from chanest_xr.estimators.protocol import Batches, Grid, Observation
+from chanest_xr.estimators.wiener import Model, WienerFilter
+from chanest_xr.estimators.windows import PilotWindows
 
-KEPT_LINKS = 1024
-MOST_HELD_OUT = 64
-CHECKED_SUBCARRIERS = 48
-TAPER_SHAPE = 9.0
-"""Of a Kaiser window whose sidelobes start at −66 dB."""
-LEAST_SUBSPACE_SHARE = 0.995
+MOST_TERMS = 768
+"""Of all layers together."""
+WEAKEST_TERM = 1e-10
+MOST_ELEMENTS = 16_384
+"""The model with ICI is tried for no more pilots than this."""
 
 
-@dataclass(frozen=True)
-class _Kept:
-    """One receive antenna of a training sample."""
+class PilotFilter:
+    reads = ("h_pilot",)
 
-    raw: ComplexArray
-    """(1, tx, pilot symbol, pilot)."""
-    responses: ComplexArray
-    """(·, subcarrier): its labels at the first and the last pilot symbol."""
-    checked: ComplexArray
-    """(1, tx, checked subcarrier, symbol): its labels."""
-
-
-class _Training:
     def __init__(self, grid: Grid, batches: Batches) -> None:
-        self.periodograms = [Periodogram(np.kaiser(grid.subcarriers, shape)) for shape in (0, TAPER_SHAPE)]
-        self._checked = np.random.default_rng(0).permutation(grid.subcarriers)[:CHECKED_SUBCARRIERS]
-        choice: EvenChoice[_Kept] = EvenChoice(KEPT_LINKS // min(grid.tx, 8))
-        self.across_time = np.zeros((grid.symbols, grid.symbols), complex)
-        samples = 0
-        for raw, label in scaled_samples(batches, from_pilots=True):
-            by_symbol = np.moveaxis(label, -1, 0).astype(complex, order="C").reshape(grid.symbols, -1)
-            self.across_time += by_symbol @ by_symbol.conj().T / by_symbol.shape[1]
-            responses = label.swapaxes(-1, -2)[:, :, grid.pilots.symbols[[0, -1]]].reshape(
-                grid.rx, -1, grid.subcarriers
-            )
-            for periodogram in self.periodograms:
-                periodogram.add(responses.reshape(-1, grid.subcarriers))
-            rx = len(choice.items) % grid.rx
-            choice.offer(_Kept(raw[[rx]], responses[rx].copy(), label[rx][None, :, self._checked]))
-            samples += 1
-        self.across_time /= samples
-        self.kept = choice.items
+        training = Training(grid, batches)
+        candidates: list[Covariances | _Terms] = [*training.covariances(), *_Terms.worth_trying(grid, training)]
+        filters = {candidate: WienerFilter(candidate.models(grid)) for candidate in candidates}
+        self._statistics = min(candidates, key=lambda candidate: training.error(filters[candidate]))
+        self._log_prior = filters[self._statistics].learn_prior(training.shown)
+        self._filters = {self._key(grid): filters[self._statistics]}
 
-    def error(self, wiener: WienerFilter, held_out: list[_Kept]) -> float:
-        """Return the mean of the samples' log NMSE, in which a floor at a high SNR shows."""
-        estimates = wiener(np.array([kept.raw for kept in held_out]))[:, :, :, self._checked]
-        return float(np.mean(np.log(nmse(estimates, np.array([kept.checked for kept in held_out])) + TINY)))
+    def __call__(self, observation: Observation) -> ComplexArray:
+        return self._filter(observation.grid)(observation.h_pilot)
+
+    def flops(self, grid: Grid) -> int:
+        return self._filter(grid).flops(grid.rx)
+
+    def _filter(self, grid: Grid) -> WienerFilter:
+        """HARQ shows it the first slots of its frame, and each number of them needs a filter."""
+        if (key := self._key(grid)) not in self._filters:
+            self._filters[key] = WienerFilter(self._statistics.models(grid), self._log_prior)
+        return self._filters[key]
+
+    def _key(self, grid: Grid) -> Grid | int:
+        """Only the model with ICI depends on the pilots' values."""
+        return grid if isinstance(self._statistics, _Terms) else grid.symbols
 
 
-def fit_pilot_filter(grid: Grid, batches: Batches) -> WienerFilter:
-    training = _Training(grid, batches)
-    stride = max(4, len(training.kept) // MOST_HELD_OUT)
-    held_out, fitted_on = training.kept[::stride], training.kept.copy()
-    del fitted_on[::stride]
+@dataclass(frozen=True, eq=False)
+class _Terms:
+    """A link as a sum of terms, each a mode of the labels across frequency times one across time."""
 
-    filters: list[WienerFilter] = [
-        StationaryFilter(grid.pilots, training.across_time, periodogram.covariance_by_lag())
-        for periodogram in training.periodograms
-    ]
-    if fitted_on:
-        terms = strongest_terms(np.concatenate([kept.responses for kept in fitted_on]), training.across_time, grid.tx)
-        if terms.share > LEAST_SUBSPACE_SHARE:
-            filters.append(SubspaceFilter(grid, terms))
-    best = min(filters, key=lambda wiener: training.error(wiener, held_out))
-    best.learn_noise(np.array([kept.raw for kept in training.kept]))
-    return best
+    across_frequency: ComplexArray
+    """(mode, subcarrier), with the modes' amplitudes."""
+    across_time: ComplexArray
+    """(mode, symbol), likewise."""
+    frequency_modes: IntArray
+    time_modes: IntArray
+    """Both (term,)."""
+
+    @classmethod
+    def worth_trying(cls, grid: Grid, training: Training) -> list[Self]:
+        """Return the strongest terms if they hold nearly all the power, as under one fixed condition."""
+        frame, across_frequency = grid.require_frame(), training.frequency_modes
+        has_own_values = frame.pilots.kind not in ("mask", "otfs", "superimposed")
+        if across_frequency is None or frame.precoding or not has_own_values:
+            return []
+        time_powers, time_directions = np.linalg.eigh(training.across_time)
+        shares = np.outer(time_powers / grid.symbols, np.mean(np.abs(across_frequency) ** 2, axis=0))
+        strongest = np.argsort(-shares, axis=None)[: min(MOST_TERMS // grid.tx, np.sum(shares > WEAKEST_TERM))]
+        if shares.flat[strongest].sum() < LEAST_SHARE or frame.known.any(axis=0).sum() > MOST_ELEMENTS:
+            return []
+        in_time, in_frequency = np.unravel_index(strongest, shares.shape)
+        time_used, time_modes = np.unique(in_time, return_inverse=True)
+        frequency_used, frequency_modes = np.unique(in_frequency, return_inverse=True)
+        by_frequency = across_frequency[:, frequency_used].T.astype(np.complex64, order="C")
+        by_time = (time_directions[:, time_used] * np.sqrt(time_powers[time_used])).T.astype(np.complex64, order="C")
+        return [cls(by_frequency, by_time, frequency_modes, time_modes)]
+
+    def models(self, grid: Grid) -> list[Model]:
+        return [_IciModel(grid, self)]
+
+
+class _IciModel:
+    """What each term puts on the pilots is worked out in full. So their ICI counts as signal, and there is no floor."""
+
+    log_determinant = 0.0
+
+    def __init__(self, grid: Grid, terms: _Terms) -> None:
+        self._terms = terms
+        self._layers = grid.tx
+        self._across_time = terms.across_time[:, : grid.symbols]
+        self._windows = PilotWindows(grid)
+        signatures = self._signatures(grid)
+        powers, vectors = np.linalg.eigh(signatures.conj() @ signatures.T)
+        seen = powers > ROUND_OFF * powers[-1]
+        self._analysis = (signatures.T @ vectors[:, seen]).conj() / np.sqrt(powers[seen])
+        self._to_terms = (vectors[:, seen] * np.sqrt(powers[seen])).T
+        # The last mode stands for all the directions that hold only noise.
+        self.powers = np.append(powers[seen], 0)
+        self.looks = np.append(np.ones(seen.sum(), int), max(0, self._windows.is_pilot.sum() - seen.sum()))
+
+    def _signatures(self, grid: Grid) -> ComplexArray:
+        """Return what each term puts on the pilots, (layer·term, window·used subcarrier)."""
+        windows, terms = self._windows, self._terms
+        gains = CubicSpline(grid.require_frame().symbol_middles, self._across_time, axis=1)
+        by_window = []
+        for window, times in enumerate(windows.times):
+            arrivals = windows.through_responses(window, terms.across_frequency)[:, terms.frequency_modes]
+            by_window.append(windows.demodulate(window, arrivals, gains(times)[terms.time_modes]))
+        return np.concatenate(by_window, axis=-1, dtype=complex).reshape(-1, windows.is_pilot.size)
+
+    def analyse(self, h_pilot: ComplexArray) -> tuple[list[ComplexArray], FloatArray]:
+        received = self._windows.received(h_pilot).reshape(*h_pilot.shape[:2], -1)
+        in_modes = received @ self._analysis
+        energies = np.sum(in_modes.real**2 + in_modes.imag**2, axis=1)
+        outside = np.vecdot(received, received).real.sum(axis=1) - energies.sum(axis=1)
+        return [in_modes], np.column_stack([energies, outside.clip(0)])
+
+    def synthesise(self, in_modes: list[ComplexArray], noise_ratios: FloatArray) -> ComplexArray:
+        terms = self._terms
+        filtered = in_modes[0] / np.add.outer(noise_ratios, self.powers[:-1])[:, None]
+        links = (*filtered.shape[:2], self._layers)
+        weights = np.zeros((*links, len(terms.across_time), len(terms.across_frequency)), np.complex64)
+        weights[..., terms.time_modes, terms.frequency_modes] = (filtered @ self._to_terms).reshape(*links, -1)
+        rows = weights.reshape(len(weights), -1, weights.shape[-1]) @ terms.across_frequency
+        return self._across_time.T @ rows.reshape(*weights.shape[:-1], -1)
+
+    def products(self) -> tuple[int, int]:
+        modes, subcarriers = self._terms.across_frequency.shape
+        of_layer = subcarriers * (len(self._across_time) * modes + self._across_time.size)
+        return self._analysis.size, self._to_terms.size + self._layers * of_layer
