@@ -1,6 +1,6 @@
 """The conditions that a Dataset has, how each was drawn, and the hardest corner."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -32,10 +32,18 @@ def long_name(name: str) -> str:
     return words[0].upper() + words[1:] if name in FIELDS else words
 
 
-def axis_label(name: str) -> str:
-    """Return a coordinate's name and unit, as in "Delay spread (ns)"."""
+def axis_label(name: str, snr_kind: str | None = None) -> str:
+    """Return a coordinate's name and unit, as in "Delay spread (ns)" or "SNR, per layer (dB)"."""
+    words = f"{long_name(name)}, {snr_kind}" if name == "snr" and snr_kind else long_name(name)
     units = field_of(name).units
-    return f"{long_name(name)} ({units})" if units else long_name(name)
+    return f"{words} ({units})" if units else words
+
+
+def snr_kind_of(recipes: Iterable[Recipe | None]) -> str | None:
+    """Say whose power the SNR counts, if there are several layers."""
+    layered = [recipe for recipe in recipes if recipe and recipe.layers > 1]
+    kinds = {"all layers" if recipe.antennas.transmit_power == "total" else "per layer" for recipe in layered}
+    return " or ".join(sorted(kinds)) or None
 
 
 def described_conditions(dataset: xr.Dataset, keep: BoolArray | slice = slice(None)) -> Conditions:

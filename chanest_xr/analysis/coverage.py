@@ -1,6 +1,7 @@
-"""What a dataset covers."""
+"""What a dataset covers, and how its input's NMSE depends on each condition."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -8,9 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from chanest_xr.analysis.conditions import CORNER_CONDITIONS, Conditions, corner_limits, in_corner
-from chanest_xr.analysis.grouping import Groups, Scale, group, is_categorical
-from chanest_xr.analysis.parts import Part, shared_pilots
+from chanest_xr.analysis.grouping import Bins, Groups, Scale, group, is_categorical
+from chanest_xr.analysis.scanning import RecipeSamples, shared
 from chanest_xr.metrics import decibels
+from chanest_xr.phy.patterns import EmbeddedPilot, SuperimposedPilots
 from chanest_xr.recipe import Recipe
 
 STATISTICS = ("mean", "std", "min", "p5", "p50", "p95", "max")
@@ -43,19 +45,23 @@ def counts(samples: pd.DataFrame, conditions: Conditions) -> dict[str, pd.Series
     }
 
 
-def pilot_density(parts: list[Part]) -> pd.Series | None:
-    """Return the pilots of one port, their share of the grid, and that of all ports, if all samples share them."""
-    pattern = shared_pilots(part.recipe for part in parts)
-    if pattern is None:
+def pilot_density(parts: list[RecipeSamples]) -> pd.Series | None:
+    """Return a port's pilots in a slot, their share of it, and that of all ports, if all samples share their pilots.
+
+    OTFS has one pilot in the frame, and its ports use their guards too. Pilots that share elements with the data, as
+    these and superimposed ones do, also have `share_of_power`.
+    """
+    frame = shared(part.frame and replace(part.frame, payload="none") for part in parts)
+    if frame is None:
         return None
-    per_port = pattern.covers[0].size
-    return pd.Series(
-        {
-            "pilots_per_port": per_port,
-            "share_per_port": per_port / pattern.occupied.size,
-            "share_of_all_ports": pattern.occupied.mean(),
-        }
-    )
+    pattern = frame.pilots
+    per_port, elements, used = len(pattern.pilot_symbols), pattern.occupied.size, pattern.occupied.mean()
+    if isinstance(pattern, EmbeddedPilot):
+        per_port, elements, used = 1, prod(frame.shape), (pattern.data_amplitude == 0).mean()
+    density = {"pilots_per_port": per_port, "share_per_port": per_port / elements, "share_of_all_ports": used}
+    if isinstance(pattern, EmbeddedPilot | SuperimposedPilots):
+        density["share_of_power"] = pattern.amplitude**2
+    return pd.Series(density)
 
 
 def joint_coverage(conditions: Conditions) -> xr.DataArray | None:
@@ -103,8 +109,8 @@ def hardest_corner(samples: pd.DataFrame, conditions: Conditions) -> pd.Series |
     )
 
 
-def late_power(parts: list[Part]) -> pd.DataFrame | None:
-    """Return, by profile, the share of the mean power that arrives more than a prefix after the first path.
+def late_power(parts: list[RecipeSamples]) -> pd.DataFrame | None:
+    """Return, by profile, the share of the mean power that arrives more than a cyclic prefix after the first path.
 
     Profiles whose paths differ from sample to sample are left out.
     """
@@ -116,7 +122,7 @@ def late_power(parts: list[Part]) -> pd.DataFrame | None:
     return pd.DataFrame(columns | {"samples_affected": by_profile.agg(lambda shares: (shares > 0).mean())})
 
 
-def _late_shares(part: Part) -> Iterator[pd.Series]:
+def _late_shares(part: RecipeSamples) -> Iterator[pd.Series]:
     """Yield each sample's share, some at a time, with the profile's name as the index."""
     if part.numerology is None or not {"profile", "delay_spread"} <= set(part.conditions):
         return
@@ -128,3 +134,20 @@ def _late_shares(part: Part) -> Iterator[pd.Series]:
                 delays = profile.delays_in_samples(some, part.numerology.sample_rate_hz)
                 is_late = delays - delays.min(axis=1, keepdims=True) > part.numerology.prefix
                 yield pd.Series(is_late @ profile.powers, [name] * len(some))
+
+
+def sensitivity(samples: pd.DataFrame, condition: xr.DataArray, bins: Bins = 15) -> pd.DataFrame:
+    """Return the count and three averages of NMSE, each named for what it is, for each group of a condition."""
+    groups = group(condition, bins)
+    grouped = samples[["nmse", "nmse_db"]].groupby(groups.members, observed=False)
+    columns = {
+        "count": groups.counts,
+        "mean_of_db": grouped["nmse_db"].mean().to_numpy(),
+        "median_db": grouped["nmse_db"].median().to_numpy(),
+        "db_of_mean": decibels(grouped["nmse"].mean().to_numpy()),
+    }
+    if groups.centres is not None:
+        columns["centre"] = groups.centres
+    table = pd.DataFrame(columns, pd.Index(groups.labels, name=condition.name))
+    table.attrs["log_axis"] = groups.log
+    return table

@@ -1,6 +1,6 @@
 """Everything that `chanest stats` and the report say about a dataset."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,30 +17,57 @@ from chanest_xr.analysis.conditions import (
     described_conditions,
     is_identifier,
     receiver_condition,
+    snr_kind_of,
 )
 from chanest_xr.analysis.json_values import without_nan
-from chanest_xr.analysis.parts import Part, parts_of
 from chanest_xr.analysis.predictability import Predictability, feature_names, predictability, why_unpredictable
-from chanest_xr.analysis.scanning import Scan, scan
-from chanest_xr.analysis.sensitivity import sensitivity
+from chanest_xr.analysis.scanning import RecipeSamples, Scan, samples_by_recipe, scan
 from chanest_xr.dataset.identity import Identity, identify
 from chanest_xr.dataset.labels import has
 from chanest_xr.opening import Data, open_dataset
+from chanest_xr.progress import Progress
 
 _LABELS = ("split", "seed", "position")
 
 
 @dataclass(frozen=True, repr=False)
 class Analysis:
+    """What `analyze` found. A part that the data cannot give is None, and `notes` says why.
+
+    NMSE is that of `h_input`, measured from the tensors on the symbols that are scored.
+
+    Attributes
+    ----------
+    identity
+        What the samples are, with any overrides, selections, edits and joins.
+    samples
+        One row a sample, with its conditions, NMSE and correlation.
+    summary
+        The ChanEst paper's Table 2: mean, standard deviation, extremes and percentiles of each numeric condition.
+    counts
+        The samples of each category, flag and split.
+    pilot_density
+        The pilots' share of the grid.
+    joint_coverage, empty_cells
+        The samples by SNR, delay spread and Doppler, in fifths of each range, and the cells that have none. A range is
+        the recipe's, on its own scale. Where no recipe states one, it is the observed range.
+    hardest_corner
+        The limits, count and NMSE of the lowest fifth of SNR with the highest fifths of delay spread and Doppler.
+    late_power
+        The share of power that arrives more than a cyclic prefix after the first path, for profiles with fixed paths.
+    sensitivity
+        By condition: count and NMSE in 15 bins. `mean_of_db` follows typical samples, and `db_of_mean` the worst.
+    checks
+        Each check's status and detail.
+    """
+
     dataset: xr.Dataset
     identity: Identity
-    parts: list[Part]
+    parts: list[RecipeSamples]
     conditions: Conditions
     scan: Scan
     samples: pd.DataFrame
-    """One row a sample, with its conditions and its NMSE and correlation as measured from the tensors."""
     summary: pd.DataFrame
-    """The paper's Table 2."""
     counts: dict[str, pd.Series]
     pilot_density: pd.Series | None
     joint_coverage: xr.DataArray | None
@@ -50,7 +77,6 @@ class Analysis:
     sensitivity: dict[str, pd.DataFrame]
     checks: pd.DataFrame
     notes: dict[str, str]
-    """Why a part is missing."""
     seed: int
 
     def __repr__(self) -> str:
@@ -58,12 +84,21 @@ class Analysis:
 
     @cached_property
     def predictability(self) -> Predictability | None:
-        """The trees are fitted when first asked for, since they can take longer than all the rest."""
+        """How well a single tree and boosted trees predict NMSE in dB from the conditions.
+
+        They are fitted when first asked for, on at most 100,000 samples, and scored on a 20% hold-out: of whole
+        positions, if the data has them. It is None below 100 samples, or when nothing varies.
+        """
         return None if "predictability" in self.notes else predictability(self.samples, self.conditions, self.seed)
 
     @property
     def failed_checks(self) -> list[str]:
         return list(self.checks.index[self.checks["status"] == FAILED])
+
+    @property
+    def snr_kind(self) -> str | None:
+        """With several layers, whose power the SNR counts: `per layer` or `all layers`."""
+        return snr_kind_of(part.recipe for part in self.parts)
 
     @property
     def paths_files(self) -> list[str]:
@@ -79,6 +114,7 @@ class Analysis:
             "edited": self.identity.edited,
             "part": self.identity.part,
             "samples": len(self.samples),
+            "snr_kind": self.snr_kind,
             "summary": self.summary.to_dict("index"),
             "counts": {name: counts.to_dict() for name, counts in self.counts.items()},
             "paths_files": self.paths_files,
@@ -109,11 +145,20 @@ def analyze(
     *,
     seed: int = 0,
     storage_options: Mapping[str, Any] | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress = True,
 ) -> Analysis:
     """Analyse a dataset in one pass over its tensors, on the active Dask cluster or on all cores.
 
-    `seed` picks the regression trees' hold-out.
+    Parameters
+    ----------
+    data
+        A Dataset, which may be selected, joined, edited or your own; or a store, a pipeline or a recipe.
+    seed
+        Picks the regression trees' hold-out.
+    storage_options
+        For fsspec, if `data` is a URL.
+    progress
+        False hides the bar. A function is called with the samples done and their total.
     """
     if isinstance(data, Analysis):
         return data
@@ -123,7 +168,7 @@ def analyze(
     for name in filter(scanned.measured.__contains__, RECEIVER_CONDITIONS):
         conditions[name] = receiver_condition(name, scanned.measured[name].to_numpy())
     samples = _sample_table(dataset, conditions, scanned)
-    parts = parts_of(dataset, samples, conditions)
+    parts = samples_by_recipe(dataset, samples, conditions)
     joint = coverage.joint_coverage(conditions)
     notes = {} if "h_true" in dataset else {"nmse": "The data has no h_true, so there is no NMSE to measure."}
     if obstacle := why_unpredictable(samples, conditions):
@@ -142,8 +187,8 @@ def analyze(
         empty_cells=coverage.empty_cells(joint),
         hardest_corner=coverage.hardest_corner(samples, conditions),
         late_power=coverage.late_power(parts),
-        sensitivity={name: sensitivity(samples, condition) for name, condition in conditions.items()},
-        checks=run_checks(samples, parts),
+        sensitivity={name: coverage.sensitivity(samples, condition) for name, condition in conditions.items()},
+        checks=run_checks(dataset, samples, parts),
         notes=notes,
         seed=seed,
     )

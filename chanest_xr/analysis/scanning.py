@@ -1,7 +1,9 @@
-"""The one pass over a Dataset's tensors. Its tasks send back a few numbers a sample, and never a tensor."""
+"""Measures every sample in one pass over the tensors, and sorts the samples by their recipes."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
 
 import google_crc32c
 import numpy as np
@@ -9,16 +11,24 @@ import pandas as pd
 import scipy.fft
 import xarray as xr
 
-from chanest_xr.analysis.conditions import RECEIVER_CONDITIONS
-from chanest_xr.arrays import FloatArray, IntArray
+from chanest_xr.analysis.conditions import RECEIVER_CONDITIONS, Conditions, varying
+from chanest_xr.arrays import BoolArray, FloatArray, IntArray
 from chanest_xr.dataset.antennas import antennas_of
-from chanest_xr.dataset.schema import require
+from chanest_xr.dataset.contents import SCORED, input_quality, with_scored_symbols
+from chanest_xr.dataset.recipes import by_recipe
+from chanest_xr.dataset.schema import Layout, require
 from chanest_xr.dataset.streaming import Block, Stream
-from chanest_xr.fields import TENSORS
-from chanest_xr.metrics import decibels, nmse_and_correlation
+from chanest_xr.fields import CONDITIONS, TENSORS
+from chanest_xr.metrics import decibels
 from chanest_xr.packing import unpack
+from chanest_xr.phy.frame import Frame
+from chanest_xr.phy.numerology import Numerology
+from chanest_xr.progress import Progress
+from chanest_xr.recipe import Recipe
 
+T = TypeVar("T")
 _STORED_METRICS = ("nmse", "correlation")
+_PAYLOAD = {"y_received", "x_sent"}
 
 
 @dataclass(frozen=True)
@@ -31,14 +41,15 @@ class Scan:
     """The labels' mean power by delay, in steps of one over the bandwidth, in FFT order."""
 
 
-def scan(dataset: xr.Dataset, progress: Callable[[int, int], None] | None = None) -> Scan:
-    """Measure every sample."""
+def scan(dataset: xr.Dataset, progress: Progress) -> Scan:
+    """Measure every sample. The tasks send back a few numbers a sample, and never a tensor."""
     require(dataset, ["h_input"], "the analysis")
     antennas_of(dataset)
     names = [name for name in (*TENSORS, *_STORED_METRICS, *RECEIVER_CONDITIONS) if name in dataset.variables]
-    results = Stream(dataset, names).run(_scan_block, progress=progress)
+    results = Stream(with_scored_symbols(dataset), [*names, SCORED]).run(_scan_block, progress=progress)
     blocks = [columns for columns, _ in results]
     measured = pd.DataFrame({name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
+    measured["finite"] &= measured.pop("payload_is_finite") | _lacks_payload(dataset)
     measured["nmse_db"] = decibels(measured["nmse"].to_numpy())
     usable = measured["nmse"][np.isfinite(measured["nmse"])]
     if usable.empty:
@@ -48,23 +59,39 @@ def scan(dataset: xr.Dataset, progress: Callable[[int, int], None] | None = None
     return Scan(measured, _magnitudes(dataset, rows), delay_power)
 
 
+def _lacks_payload(dataset: xr.Dataset) -> BoolArray:
+    """Say which samples never had a payload. Joining them with others that have one gave them NaN."""
+    lacks = np.zeros(dataset.sizes["sample"], bool)
+    for recipe, positions in by_recipe(dataset):
+        lacks[positions] = recipe is not None and recipe.payload == "none"
+    return lacks
+
+
 def _scan_block(positions: IntArray, block: Block) -> tuple[dict[str, np.ndarray], FloatArray]:
     """Return the samples' measurements, and the sum of their labels' power by delay."""
     columns = {f"stored_{name}": block[name] for name in _STORED_METRICS if name in block}
     columns |= {name: block[name] for name in RECEIVER_CONDITIONS if name in block}
-    finite = [np.isfinite(block[name]).reshape(len(positions), -1).all(axis=1) for name in TENSORS if name in block]
-    columns["finite"] = np.all(finite, axis=0)
+    columns["finite"] = _are_finite(block, TENSORS.keys() - _PAYLOAD)
+    columns["payload_is_finite"] = _are_finite(block, _PAYLOAD)
     columns["h_input_digest"] = _digests(block["h_input"])
+    columns["input_is_zero"] = ~block["h_input"].reshape(len(positions), -1).any(axis=1)
     if "h_true" not in block:
         return columns | dict.fromkeys(["nmse", "correlation", "power"], np.full(len(positions), np.nan)), np.zeros(0)
 
     h_true = block["h_true"]
     columns["h_true_digest"] = _digests(h_true)
     with np.errstate(all="ignore"):
-        columns["nmse"], columns["correlation"] = nmse_and_correlation(block["h_input"], h_true)
+        columns["nmse"], columns["correlation"] = input_quality(block)
         columns["power"] = 2 * np.vecdot(h_true, h_true).mean(axis=(1, 2), dtype=float) / h_true.shape[-1]
     middle_symbol = h_true[np.isfinite(columns["nmse"]), :, h_true.shape[2] // 2]
     return columns, _power_by_delay(middle_symbol).sum(axis=0, dtype=float)
+
+
+def _are_finite(block: Block, names: Set[str]) -> BoolArray:
+    finite = np.ones(len(block["h_input"]), bool)
+    for name in names & block.keys():
+        finite &= np.isfinite(block[name]).reshape(len(finite), -1).all(axis=1)
+    return finite
 
 
 def _digests(tensor: FloatArray) -> IntArray:
@@ -86,3 +113,70 @@ def _magnitudes(dataset: xr.Dataset, rows: dict[str, int]) -> dict[str, tuple[in
     first_links = [np.abs(unpack(block[name][:, :2])[:, 0]) for name in ("h_input", "h_true")]
     magnitudes = np.stack(first_links, axis=1)
     return {which: (row, magnitudes[index]) for index, (which, row) in enumerate(rows.items())}
+
+
+@dataclass(frozen=True)
+class RecipeSamples:
+    """The samples of one recipe. Joined data has several, and what holds for one need not for another."""
+
+    recipe: Recipe | None
+    numerology: Numerology | None
+    samples: pd.DataFrame
+    conditions: Conditions
+    cropped: bool
+    """Whether it lacks some of the subcarriers, symbols or links that it was made with."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.recipe.title} ({self.recipe.fingerprint})" if self.recipe else "the samples without a recipe"
+
+    @property
+    def frame(self) -> Frame | None:
+        return self.recipe.sent_frame if self.recipe else None
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The conditions that vary, without a user's own: of those, no check knows what to expect."""
+        return varying({name: condition for name, condition in self.conditions.items() if name in CONDITIONS})
+
+    @cached_property
+    def has_positions(self) -> bool:
+        """Whether its channels are those of a file's positions, which many samples share."""
+        return "position" in self.samples and bool(self.samples["position"].notna().all())
+
+
+def samples_by_recipe(dataset: xr.Dataset, samples: pd.DataFrame, conditions: Conditions) -> list[RecipeSamples]:
+    """Cut a Dataset's table of samples, and its conditions, by recipe."""
+    found = by_recipe(dataset)
+    parts = []
+    for recipe, positions in found:
+        rows = positions if len(found) > 1 else slice(None)
+        numerology = recipe.numerology if recipe else _stated_numerology(dataset)
+        own_conditions = {name: condition[rows] for name, condition in conditions.items()}
+        parts.append(
+            RecipeSamples(recipe, numerology, samples.iloc[rows], own_conditions, _is_cropped(dataset, recipe))
+        )
+    return parts
+
+
+def shared(values: Iterable[T | None]) -> T | None:
+    """Return what all the parts have in common, or None if they differ in it."""
+    first, *others = values
+    return first if all(other == first for other in others) else None
+
+
+def _stated_numerology(dataset: xr.Dataset) -> Numerology | None:
+    """An imported file may state one."""
+    attrs = dataset.attrs
+    if "subcarrier_spacing_khz" not in attrs:
+        return None
+    return Numerology(attrs["subcarrier_spacing_khz"], attrs["resource_blocks"], attrs["symbols"] == 12)
+
+
+def _is_cropped(dataset: xr.Dataset, recipe: Recipe | None) -> bool:
+    dims = ("subcarrier", "symbol", "channel")
+    if recipe:
+        whole = Layout.of(recipe).shapes["h_input"]
+    else:
+        whole = tuple(dataset.attrs.get(f"{dim}s", dataset.sizes[dim]) for dim in dims)
+    return tuple(dataset.sizes[dim] for dim in dims) != whole

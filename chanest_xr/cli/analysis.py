@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from chanest_xr.cli.options import data_options, open_data
-from chanest_xr.cli.output import print_text, progress_bar, show
+from chanest_xr.cli.output import print_text, show
 
 if TYPE_CHECKING:
     from chanest_xr.analysis.overview import Analysis
@@ -37,8 +37,7 @@ def stats(data: str, settings: tuple[str, ...], where: str | None, as_json: bool
     """Show what a dataset covers and whether it is sound. It exits with 1 if a check fails."""
     from chanest_xr.analysis.overview import analyze
 
-    with progress_bar("Samples") as progress:
-        analysis = analyze(open_data(data, settings, where), progress=progress)
+    analysis = analyze(open_data(data, settings, where))
     if as_json:
         click.echo(json.dumps(analysis.to_dict(), indent=2))
     else:
@@ -55,8 +54,7 @@ def report(data: str, settings: tuple[str, ...], where: str | None, output: str)
     """Write one HTML page with a dataset's tables, checks and figures."""
     from chanest_xr.reporting.report import report
 
-    with progress_bar("Samples") as progress:
-        failed = report(open_data(data, settings, where), output, progress=progress).failed_checks
+    failed = report(open_data(data, settings, where), output).failed_checks
     click.echo(f"Wrote {output}." + (f" These checks failed: {', '.join(failed)}." if failed else ""))
 
 

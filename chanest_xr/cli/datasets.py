@@ -7,7 +7,8 @@ import click
 
 from chanest_xr.bundled import pipelines
 from chanest_xr.cli.options import set_option
-from chanest_xr.cli.output import print_table
+from chanest_xr.cli.output import show
+from chanest_xr.reporting.rows import Table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 @click.command("list")
 def list_pipelines() -> None:
     """List the bundled pipelines."""
-    print_table([name, path.read_text("utf-8").splitlines()[0].lstrip("# ")] for name, path in pipelines().items())
+    rows = [[name, path.read_text("utf-8").splitlines()[0].lstrip("# ")] for name, path in pipelines().items()]
+    show(Table([], rows))
 
 
 def _find_recipe(source: str, settings: Sequence[str]) -> "Recipe":
@@ -94,7 +96,7 @@ def info(data: str) -> None:
 def print_summary(dataset: "xr.Dataset") -> None:
     from chanest_xr.dataset.summary import summarize
 
-    print_table(summarize(dataset).items())
+    show(Table([], [list(line) for line in summarize(dataset).items()]))
 
 
 COMMANDS = [list_pipelines, recipe, generate, info]

@@ -4,18 +4,14 @@ import io
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from itertools import zip_longest
-from typing import TYPE_CHECKING
 
 import click
 
 from chanest_xr import progress
 from chanest_xr.reporting.rows import Table
-
-if TYPE_CHECKING:
-    from chanest_xr.reporting.score_tables import Columns, Scores
 
 _GAP = 2
 
@@ -42,22 +38,6 @@ def _wrapped(text: str, width: int) -> list[str]:
 def print_text(text: str) -> None:
     """Print a paragraph within the terminal's width."""
     click.echo("\n".join(_wrapped(_printable(text), _line_width())))
-
-
-def print_results(scores: "Scores", columns: "Columns" = None) -> None:
-    """Print the caption and the tables of a benchmark or a sweep."""
-    from chanest_xr.reporting.score_tables import overview
-
-    print_text(scores.caption)
-    click.echo()
-    for table in overview(scores, columns):
-        show(table)
-
-
-def print_table(rows: Iterable[Sequence[str]], align_numbers: bool = False) -> None:
-    """Print rows as `show` does. With `align_numbers`, the first is a header."""
-    cells = [list(row) for row in rows]
-    show(Table(cells[0], cells[1:]) if align_numbers else Table([], cells))
 
 
 def show(table: Table) -> None:

@@ -9,7 +9,7 @@ import xarray as xr
 from chanest_xr.analysis import paper
 from chanest_xr.analysis.conditions import axis_label, corner_limits, field_of, varying
 from chanest_xr.analysis.overview import Analysis
-from chanest_xr.fields import CONDITIONS
+from chanest_xr.fields import IMPAIRMENTS
 from chanest_xr.reporting.rows import Table, number
 
 PAPER_ROW = "  paper"
@@ -31,10 +31,10 @@ def summary(analysis: Analysis) -> Table:
     rows = []
     for name, values in analysis.summary.dropna(how="all").iterrows():
         # An impairment that the recipe leaves out is there all the same, as zeros.
-        if name in CONDITIONS and CONDITIONS[name].setting and values["min"] == values["max"] == 0:
+        if name in IMPAIRMENTS and values["min"] == values["max"] == 0:
             continue
         form = ".3g" if 0 < values.abs().max() < 0.5 else ".2f"
-        rows.append(_row(_MEASURES.get(name) or axis_label(name), values, form))
+        rows.append(_row(_MEASURES.get(name) or axis_label(name, analysis.snr_kind), values, form))
         if beside_paper and name in paper.TABLE_2.index:
             rows.append(_row(PAPER_ROW, paper.TABLE_2.loc[name]))
     notes = [analysis.notes.get("nmse", "The mean of NMSE (dB) is a mean of dB values.")]
@@ -57,7 +57,7 @@ def coverage(analysis: Analysis) -> Table:
         facts["Pilots"] = (
             f"{density['pilots_per_port']:.0f} a port, {density['share_per_port']:.2%} of the grid; "
             f"all ports use {density['share_of_all_ports']:.2%}"
-        )
+        ) + (f", and {density['share_of_power']:.0%} of the power" if "share_of_power" in density else "")
     if analysis.joint_coverage is not None and analysis.joint_coverage.size > 1:
         facts["Joint coverage"] = _joint_coverage(analysis.joint_coverage)
     if analysis.hardest_corner is not None:
@@ -98,21 +98,21 @@ def late_power(analysis: Analysis) -> Table:
     shares = pd.DataFrame() if analysis.late_power is None else analysis.late_power
     rows = [_row(str(profile), values, ".1%") for profile, values in shares.iterrows()]
     header = ["Profile", "Mean share", "Largest share", "Samples affected"]
-    return Table(header, rows, "Power that arrives after the prefix")
+    return Table(header, rows, "Power that arrives after the cyclic prefix")
 
 
 def sensitivities(analysis: Analysis) -> list[Table]:
     """Return the input's NMSE by each condition that varies."""
     names = varying(analysis.conditions) if analysis.scan.extremes else []
-    return [_sensitivity(name, analysis.sensitivity[name]) for name in names]
+    return [_sensitivity(analysis, name) for name in names]
 
 
-def _sensitivity(name: str, table: pd.DataFrame) -> Table:
+def _sensitivity(analysis: Analysis, name: str) -> Table:
     rows = [
         [str(label), *_row(f"{row['count']:,.0f}", row[["mean_of_db", "median_db", "db_of_mean"]])]
-        for label, row in table.iterrows()
+        for label, row in analysis.sensitivity[name].iterrows()
     ]
-    header = [axis_label(name), "Samples", "Mean of dB", "Median (dB)", "dB of the mean"]
+    header = [axis_label(name, analysis.snr_kind), "Samples", "Mean of dB", "Median (dB)", "dB of the mean"]
     return Table(header, rows, f"Input NMSE by {field_of(name).long_name}")
 
 

@@ -4,7 +4,9 @@ Each returns a matplotlib Figure: save it with `figure.savefig("name.pdf")`. If 
 says why.
 """
 
+from dataclasses import replace
 from itertools import cycle, islice
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,16 +21,20 @@ from matplotlib.ticker import MaxNLocator
 from chanest_xr.analysis.conditions import CORNER_CONDITIONS, axis_label, long_name, varying
 from chanest_xr.analysis.grouping import Scale, group, is_categorical
 from chanest_xr.analysis.overview import Analysis, analyze
-from chanest_xr.analysis.parts import shared, shared_pilots
 from chanest_xr.analysis.predictability import Predictability
-from chanest_xr.arrays import FloatArray
+from chanest_xr.analysis.scanning import shared
+from chanest_xr.arrays import FloatArray, IntArray
 from chanest_xr.dataset.recipes import by_recipe
+from chanest_xr.dataset.streaming import Stream
 from chanest_xr.errors import DataError
 from chanest_xr.fields import FIELDS
 from chanest_xr.metrics import decibels
 from chanest_xr.opening import Data, open_dataset
-from chanest_xr.phy.pilots import PilotPattern
-from chanest_xr.reporting.magnitudes import magnitude_panels
+from chanest_xr.packing import unpack
+from chanest_xr.phy.frame import Frame, to_delay_doppler
+from chanest_xr.phy.patterns import EmbeddedPilot, SuperimposedPilots
+from chanest_xr.phy.pilots import Lattice
+from chanest_xr.reporting.magnitudes import add_colour_bar, magnitude_panels
 from chanest_xr.reporting.style import (
     BLUE,
     COLOURS,
@@ -38,9 +44,11 @@ from chanest_xr.reporting.style import (
     Series,
     add_legend,
     draw_series,
+    font_size,
     label_rows,
     label_x_axis,
     line_style,
+    literal,
     log_x_axis,
     name_ticks,
     panels,
@@ -49,43 +57,135 @@ from chanest_xr.reporting.style import (
 
 _MOST_POINTS = 4000
 _HISTOGRAM_BINS = 20
+_FLOOR_DB = -50
+_WITHOUT_PILOTS = ("#F2F2F2", "#C4C4C4")
+_OTFS_TENSORS = {"y_received": "Received", "h_input": "Input", "h_true": "Label"}
 _AVERAGES = {"mean_of_db": "Mean of dB values", "median_db": "Median", "db_of_mean": "dB of the mean"}
 
 
 def pilot_pattern(data: Analysis | Data) -> Figure:
-    """Where the pilots are, on the lowest subcarriers. The paper's Figure 2."""
-    dataset = data.dataset if isinstance(data, Analysis) else open_dataset(data)
-    recipes = [recipe for recipe, _ in by_recipe(dataset)]
-    pattern = shared_pilots(recipes)
-    if pattern is None:
-        raise DataError("It needs one recipe's pilots, or joined recipes that share theirs.")
-    groups = pattern.antennas_by_group
-    colours = ["#F2F2F2", *islice(cycle(COLOURS), len(groups))]
-    is_loaded = any(recipe and recipe.payload != "none" for recipe in recipes)
+    """Pilots and data on the first slot's lowest subcarriers, or on OTFS's grid. The paper's Figure 2."""
+    frame = _shared_frame(data.dataset if isinstance(data, Analysis) else open_dataset(data))
+    is_otfs = frame.waveform == "otfs"
+    frame = frame if is_otfs else frame.of_slots([0])
+    groups = _pilot_groups(frame)
+    # A cell is 0 if it is empty, 1 if it holds data, and from 2 up if it holds the pilots of a group.
+    cells = (frame.data_amplitude > 0).astype(int)
+    for number, layer in enumerate(groups.values()):
+        magnitudes = np.abs(frame.despread(frame.known[layer].copy()))
+        cells[magnitudes > magnitudes.max() / 2] = 2 + number
+    colours = [*_WITHOUT_PILOTS, *islice(cycle(COLOURS), len(groups))]
+    names = ["Guard" if is_otfs and frame.payload != "none" else "Empty", "Data", *groups]
+
     figure, (axes,) = panels(1)
-    _draw_pilots(axes, pattern, colours)
-    names = ["Data" if is_loaded else "Empty", *map(pattern.group_label, groups)]
-    names[1:] = [f"{number}: {name}" if len(groups) > 1 else name for number, name in enumerate(names[1:])]
-    add_legend(figure, [Patch(color=colour) for colour in colours], names)
+    rows = _delay_bins(frame) if is_otfs else _lowest_subcarriers(frame)
+    columns = _doppler_bins(frame) if is_otfs else np.arange(len(cells))
+    _draw_cells(axes, columns, rows, cells[np.ix_(columns, rows)], colours)
+    axes.set(xlabel="Doppler bin" if is_otfs else "OFDM symbol", ylabel="Delay bin" if is_otfs else "Subcarrier")
+    present = np.unique(cells)
+    add_legend(figure, [Patch(color=colours[kind]) for kind in present], [names[kind] for kind in present])
     return figure
 
 
-def _draw_pilots(axes: Axes, pattern: PilotPattern, colours: list[str]) -> None:
-    shown = min(max(24, 2 * pattern.spacing), pattern.numerology.subcarriers)
-    cells = np.zeros(pattern.occupied.shape, int)
-    for number, antennas in enumerate(pattern.antennas_by_group):
-        cells[np.ix_(pattern.symbols, pattern.subcarriers[antennas[0]])] = 1 + number
-    cells = cells[:, :shown]
-    symbols, subcarriers = np.arange(len(cells)), np.arange(shown)
+def _shared_frame(dataset: xr.Dataset) -> Frame:
+    """Return the frame of all samples. It has a payload if some of them do."""
+    frames = [recipe and recipe.sent_frame for recipe, _ in by_recipe(dataset)]
+    if shared(frame and replace(frame, payload="none") for frame in frames) is None:
+        raise DataError("It needs one recipe's pilots, or joined recipes that share theirs.")
+    return max(filter(None, frames), key=lambda frame: frame.payload != "none")
+
+
+def _pilot_groups(frame: Frame) -> dict[str, int]:
+    """Return a layer of each CDM group, by the group's name. Without code division, each layer is a group."""
+    pattern = frame.pilots
+    if isinstance(pattern, Lattice):
+        groups = {pattern.group_label(layers): int(layers[0]) for layers in pattern.antennas_by_group}
+    else:
+        groups = {f"Pilots, layer {layer}": layer for layer in range(frame.layers)}
+    if isinstance(pattern, SuperimposedPilots):
+        return {f"{name}: {pattern.amplitude**2:.0%} of the power, under data": layer for name, layer in groups.items()}
+    numbered = {f"{number}: {name}": layer for number, (name, layer) in enumerate(groups.items())}
+    return numbered if len(groups) > 1 else groups
+
+
+def _lowest_subcarriers(frame: Frame) -> IntArray:
+    """Return two resource blocks, or as many subcarriers as show the pattern repeat."""
+    widest_step = max(np.diff(row[0]).max(initial=0) for row in frame.pilots.rows.values())
+    return np.arange(min(max(24, 2 * widest_step, frame.pilot_subcarriers[:, 0].max() + 1), frame.shape[1]))
+
+
+def _doppler_bins(frame: Frame) -> IntArray:
+    return np.arange(frame.shape[0]) - frame.shape[0] // 2
+
+
+def _delay_bins(frame: Frame) -> IntArray:
+    """Return the bins of the pilots' guards, and of some data on either side. Negative ones lie at the grid's end."""
+    assert isinstance(frame.pilots, EmbeddedPilot)
+    reach = frame.pilots.guard * 3 // 2 + 2
+    first = -min(reach, (frame.shape[1] - frame.pilots.delays[-1]) // 2)
+    return np.arange(first, min(frame.pilots.delays[-1] + reach + 1, first + frame.shape[1]))
+
+
+def _draw_cells(axes: Axes, x: IntArray, y: IntArray, cells: IntArray, colours: list[str]) -> None:
     palette: dict[str, Any] = {"cmap": ListedColormap(colours), "vmin": 0, "vmax": len(colours) - 1}
+    is_coarse = max(len(x), len(y)) <= 64
     axes.grid(False)
-    axes.pcolormesh(symbols, subcarriers, cells.T, edgecolors="white", linewidth=min(0.8, 20 / shown), **palette)
-    axes.set(xlabel="OFDM symbol", ylabel="Subcarrier", xticks=symbols, yticks=subcarriers[:: -(-shown // 8)])
-    if len(colours) > 2 and shown <= 32:
+    axes.pcolormesh(
+        x, y, cells.T, edgecolors="white" if is_coarse else "face", linewidth=min(0.8, 20 / len(y)), **palette
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(14, integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(8, integer=True))
+    if len(colours) > 3 and len(y) <= 32:
         # Colours alone would not tell the groups apart in grey.
-        for symbol, subcarrier in np.argwhere(cells):
-            text = str(cells[symbol, subcarrier] - 1)
-            axes.text(symbol, subcarrier, text, color="white", fontsize=6.5, ha="center", va="center_baseline")
+        for column, row in np.argwhere(cells >= 2):
+            text = str(cells[column, row] - 2)
+            axes.text(x[column], y[row], text, color="white", fontsize=6.5, ha="center", va="center_baseline")
+
+
+def delay_doppler(data: Analysis | Data) -> Figure:
+    """An OTFS sample of median NMSE, by delay and Doppler: what the first antenna received, the input and the label."""
+    analysis = analyze(data)
+    frame = _shared_frame(analysis.dataset)
+    if frame.waveform != "otfs" or any(part.cropped for part in analysis.parts):
+        raise DataError("It needs whole frames of OTFS.")
+    _require_nmse(analysis)
+    errors = analysis.samples["nmse"].dropna().sort_values()
+    row = errors.index[len(errors) // 2]
+    titles = {name: title for name, title in _OTFS_TENSORS.items() if name in analysis.dataset}
+    block = Stream(analysis.dataset, list(titles)).read(np.array([row]))
+    dopplers, delays = _doppler_bins(frame), _delay_bins(frame)
+    numerology = frame.numerology
+    doppler_step_khz = 1e-3 * numerology.sample_rate_hz / (len(dopplers) * np.diff(frame.symbol_middles).mean())
+    delay_step_us = 1e6 / (frame.shape[1] * numerology.spacing_hz)
+
+    figure, axes = panels(len(titles), sharey=True)
+    for panel, (name, title) in zip(axes, titles.items(), strict=True):
+        bins = to_delay_doppler(unpack(block[name][:, :2])[0, 0])[np.ix_(dopplers, delays)]
+        # On this scale, a channel's path of unit gain is 0 dB.
+        levels = decibels(np.abs(bins) ** 2 / prod(frame.shape)).clip(_FLOOR_DB)
+        scale: dict[str, Any] = {"vmin": _FLOOR_DB, "vmax": 0, "rasterized": True}
+        panel.grid(False)
+        image = panel.pcolormesh(dopplers * doppler_step_khz, delays * delay_step_us, levels.T, **scale)
+        panel.set_xlabel("Doppler (kHz)")
+        _set_title(panel, title)
+    label_rows(axes, "Delay (µs)")
+    add_colour_bar(figure, image, axes, "Power per bin (dB)")
+    figure.suptitle(literal(f"Median: {_about(analysis, row)}"), fontsize=font_size("figure.titlesize"))
+    return figure
+
+
+def _set_title(axes: Axes, title: str) -> None:
+    axes.set_title(title.replace("-", "−"), fontsize=font_size("axes.titlesize"))
+
+
+def _about(analysis: Analysis, row: int) -> str:
+    """Return a sample's number, NMSE and main conditions."""
+    sample = {name: column.iloc[row] for name, column in analysis.samples.items()}
+    about = [f"sample {sample['sample']}", f"NMSE {sample['nmse_db']:.1f} dB"]
+    about += [str(sample["profile"])] if "profile" in sample else []
+    for field in (FIELDS[name] for name in CORNER_CONDITIONS if name in sample):
+        about.append(f"{field.long_name} {sample[field.name]:z.0f} {field.units}")
+    return ", ".join(about).replace(" -", " −")
 
 
 def _varying(analysis: Analysis) -> list[str]:
@@ -106,7 +206,7 @@ def condition_histograms(data: Analysis | Data) -> Figure:
     figure, axes = panels(len(names), height=2.2)
     for panel, name in zip(axes, names, strict=True):
         _draw_histogram(panel, analysis.conditions[name])
-        label_x_axis(panel, axis_label(name))
+        label_x_axis(panel, axis_label(name, analysis.snr_kind))
         panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     label_rows(axes, "Samples")
     return figure
@@ -147,7 +247,7 @@ def _draw_distribution(axes: Axes, values: pd.Series, label: str, limits: tuple[
     axes.set_xlabel(label)
     if len(values):
         axes.axvline(values.median(), color="black", linestyle="--", linewidth=1)
-        axes.set_title(f"Median {values.median():.2f}".replace("-", "−"), fontsize=9)
+        _set_title(axes, f"Median {values.median():.2f}")
 
 
 def nmse_by_condition(data: Analysis | Data) -> Figure:
@@ -161,7 +261,8 @@ def nmse_by_condition(data: Analysis | Data) -> Figure:
         table = table[table["count"] > 0]
         centres = table["centre"].to_numpy() if "centre" in table else None
         series = [Series(line_style(index), table[key].to_numpy()) for index, key in enumerate(_AVERAGES)]
-        draw_series(panel, Axis(axis_label(name), list(table.index), centres, table.attrs["log_axis"]), series)
+        title = axis_label(name, analysis.snr_kind)
+        draw_series(panel, Axis(title, list(table.index), centres, table.attrs["log_axis"]), series)
     label_rows(axes, "Input NMSE (dB)")
     add_legend(figure, [one.handle for one in series], list(_AVERAGES.values()))
     return figure
@@ -185,7 +286,7 @@ def _draw_predictions(axes: Axes, found: Predictability) -> None:
     ends = points["true"].min(), points["true"].max()
     axes.plot(ends, ends, color=GREY, linestyle="--", linewidth=1)
     axes.set(xlabel="True NMSE (dB)", ylabel="Predicted NMSE (dB)")
-    axes.set_title(f"R² = {scores['r2']:.3f}, RMSE = {scores['rmse_db']:.2f} dB".replace("-", "−"), fontsize=9)
+    _set_title(axes, f"R² = {scores['r2']:.3f}, RMSE = {scores['rmse_db']:.2f} dB")
 
 
 def _draw_importance(axes: Axes, importance: pd.DataFrame) -> None:
@@ -194,21 +295,18 @@ def _draw_importance(axes: Axes, importance: pd.DataFrame) -> None:
     axes.barh(rows - 0.2, importance["tree"], 0.4, color=ORANGE, label="Single tree")
     axes.set_yticks(rows, [short_name(long_name(name)) for name in importance.index])
     axes.set_xlabel("Importance (fall in R²)")
-    axes.legend(frameon=False, fontsize=8, loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=2, columnspacing=1)
+    above: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 0.98), "ncols": 2, "columnspacing": 1}
+    axes.legend(frameon=False, fontsize=font_size("legend.fontsize", 8), **above)
 
 
 def best_and_worst(data: Analysis | Data) -> Figure:
     """Input and label magnitude on the first link, at the lowest and highest NMSE. The paper's Figure 7."""
     analysis = analyze(data)
     _require_nmse(analysis)
-    rows = []
-    for which, (row, (h_input, h_true)) in analysis.scan.extremes.items():
-        sample = {name: column.iloc[row] for name, column in analysis.samples.items()}
-        about = [f"sample {sample['sample']}", f"NMSE {sample['nmse_db']:.1f} dB"]
-        about += [str(sample["profile"])] if "profile" in sample else []
-        for field in (FIELDS[name] for name in CORNER_CONDITIONS if name in sample):
-            about.append(f"{field.long_name} {sample[field.name]:z.0f} {field.units}")
-        rows.append((f"{which.title()}: {', '.join(about)}", [("Input", h_input), ("Label", h_true)]))
+    rows = [
+        (f"{which.title()}: {_about(analysis, row)}", [("Input", h_input), ("Label", h_true)])
+        for which, (row, (h_input, h_true)) in analysis.scan.extremes.items()
+    ]
     return magnitude_panels(rows)
 
 
@@ -235,4 +333,6 @@ def _delay_power(analysis: Analysis) -> FloatArray:
     steps = np.diff(analysis.dataset["subcarrier"].to_numpy())
     if analysis.scan.delay_power is None or not len(steps) or not np.allclose(steps, 1):
         raise DataError("It needs finite labels on a run of adjacent subcarriers.")
+    if any(part.frame and len(part.frame.bundles) > 1 for part in analysis.parts):
+        raise DataError("The precoder changes between bundles, and its steps would look like long delays.")
     return analysis.scan.delay_power

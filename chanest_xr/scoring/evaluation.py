@@ -16,6 +16,7 @@ from chanest_xr.analysis.conditions import (
     described_conditions,
     in_hardest_corner,
     receiver_condition,
+    snr_kind_of,
 )
 from chanest_xr.arrays import IntArray
 from chanest_xr.dataset.schema import require
@@ -203,8 +204,6 @@ class Evaluation:
         _, code_rate = self.options.modulation_and_rate()
         has_mcs = self.options.mcs is not None
         equalizers = {scorer.detector.equalizer for scorer in self._scorers if scorer.detector}
-        layered = [part.recipe for part in self.test.parts if part.recipe and part.recipe.layers > 1]
-        snr_kinds = {"all layers" if recipe.antennas.transmit_power == "total" else "per layer" for recipe in layered}
         return {
             "shape": list(self.test.grid.shape),
             "code_rate": None if code_rate is None else float(code_rate),
@@ -212,7 +211,7 @@ class Evaluation:
             "mcs_table": int(self.options.mcs_table) if has_mcs else None,
             "harq": self.options.harq and int(self.options.harq),
             "equalizer": " or ".join(sorted(equalizers)) or None,
-            "snr_kind": " or ".join(sorted(snr_kinds)) or None,
+            "snr_kind": snr_kind_of(part.recipe for part in self.test.parts),
             "outdated": [],
             "library_version": __version__,
         }

@@ -1,6 +1,6 @@
 import pytest
 
-from chanest_xr.cli.output import print_table, show
+from chanest_xr.cli.output import show
 from chanest_xr.reporting.rows import Table
 
 WIDE = Table(
@@ -27,5 +27,5 @@ def test_a_wide_table_fits_and_each_number_stays_beside_its_label(columns, monke
 
 def test_what_fits_is_one_line_a_row_and_control_characters_are_not_sent(monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "80")
-    print_table([["Name", "dB", "Told"], ["a\x1b[2J", "-10.5", "snr"], ["b", "3.0", "nothing"]], align_numbers=True)
+    show(Table(["Name", "dB", "Told"], [["a\x1b[2J", "-10.5", "snr"], ["b", "3.0", "nothing"]]))
     assert capsys.readouterr().out == "Name      dB  Told\na?[2J  -10.5  snr\nb        3.0  nothing\n"
