@@ -33,7 +33,7 @@ def test_list_recipe_generate_info(tmp_path, monkeypatch):
     (["report", "chanest_tiny", "-o", "no/report.html"], "no folder"),
     (["benchmark", "chanest_tiny", "-o", "x.pdf"], ".csv"),
     (["benchmark", "chanest_tiny", "--test-where", "snr > 99"], "No test sample"),
-    (["export", "chanest_tiny", "x.npz"], ".h5"),
+    (["export", "chanest_tiny", "x.csv"], ".h5"),
     (["verify", "missing.zarr"], "no chanest_xr store"),
 ])  # fmt: skip
 def test_an_expected_error_is_one_message(tmp_path, monkeypatch, arguments, words):
