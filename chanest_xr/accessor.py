@@ -9,9 +9,8 @@ import xarray as xr
 from dask.base import is_dask_collection
 
 from chanest_xr.arrays import IntArray
-from chanest_xr.dataset.antennas import antennas_of
 from chanest_xr.dataset.classes import as_ours
-from chanest_xr.dataset.labels import has, in_stored_order
+from chanest_xr.dataset.labels import antennas_of, has, in_stored_order
 from chanest_xr.dataset.lazy import per_sample
 from chanest_xr.dataset.recipes import recipe_of
 from chanest_xr.dataset.schema import MEASURED, conditions_of

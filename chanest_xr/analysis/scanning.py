@@ -13,8 +13,8 @@ import xarray as xr
 
 from chanest_xr.analysis.conditions import RECEIVER_CONDITIONS, Conditions, varying
 from chanest_xr.arrays import BoolArray, FloatArray, IntArray
-from chanest_xr.dataset.antennas import antennas_of
 from chanest_xr.dataset.contents import SCORED, input_quality, with_scored_symbols
+from chanest_xr.dataset.labels import antennas_of
 from chanest_xr.dataset.recipes import by_recipe
 from chanest_xr.dataset.schema import Layout, require
 from chanest_xr.dataset.streaming import Block, Stream

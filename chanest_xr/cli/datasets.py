@@ -94,7 +94,7 @@ def info(data: str) -> None:
 
 
 def print_summary(dataset: "xr.Dataset") -> None:
-    from chanest_xr.dataset.summary import summarize
+    from chanest_xr.dataset.description import summarize
 
     show(Table([], [list(line) for line in summarize(dataset).items()]))
 

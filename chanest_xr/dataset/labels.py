@@ -9,6 +9,7 @@ import xarray as xr
 from chanest_xr.arrays import IntArray
 from chanest_xr.errors import DataError
 from chanest_xr.fields import CONDITIONS, IMPAIRMENTS
+from chanest_xr.packing import channel_coordinates
 
 Labelled = xr.Dataset | xr.DataArray
 _Either = TypeVar("_Either", xr.Dataset, xr.DataArray)
@@ -87,3 +88,17 @@ def in_named_order(array: xr.DataArray, dims: Sequence[str], name: str) -> np.nd
         ["tx" if dim == "layer" and dim not in dims else dim for dim in array.dims], array.to_numpy()
     )
     return variable.set_dims(dims).transpose(*dims).to_numpy()
+
+
+def antennas_of(data: Labelled) -> tuple[IntArray, IntArray]:
+    """Return the labels of the transmit and of the receive antennas. Refuse channels that are not whole links."""
+    if "channel" in data.dims and {"tx", "rx", "part"} <= set(data.coords):
+        tx, rx = np.unique(data["tx"]), np.unique(data["rx"])
+        expected = channel_coordinates(len(tx), len(rx))
+        wanted = {"tx": tx[expected["tx"]], "rx": rx[expected["rx"]], "part": expected["part"]}
+        if len(tx) and all(data[name].to_numpy().tolist() == labels.tolist() for name, labels in wanted.items()):
+            return tx, rx
+    raise DataError(
+        "The channels must hold the real and the imaginary part of every link between the chosen antennas, "
+        "in their stored order. Select whole antennas, such as ds.isel(channel=ds.rx == 0)."
+    )

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from chanest_xr.dataset.antennas import antennas_of
-from chanest_xr.dataset.labels import along
+from chanest_xr.dataset.labels import along, antennas_of
 from chanest_xr.dataset.recipes import by_recipe, recipe_of
 from chanest_xr.dataset.schema import require
 from chanest_xr.dataset.streaming import Block

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from chanest_xr.dataset.antennas import antennas_of
 from chanest_xr.dataset.identity import identify
+from chanest_xr.dataset.labels import antennas_of
 from chanest_xr.dataset.recipes import recipe_of
 from chanest_xr.dataset.streaming import Block
 from chanest_xr.exchange.hdf5_reading import NUMERIC_LOGS, PILOTS, SEED_LOG, TEXT_LOGS, h5py, matio, name_in_file

@@ -9,8 +9,8 @@ from tempfile import TemporaryFile
 import numpy as np
 import xarray as xr
 
-from chanest_xr.dataset.antennas import antennas_of
 from chanest_xr.dataset.from_arrays import from_arrays
+from chanest_xr.dataset.labels import antennas_of
 from chanest_xr.dataset.streaming import Block
 from chanest_xr.errors import ChanestError
 from chanest_xr.exchange.manifest import MANIFEST, Manifest, refusal

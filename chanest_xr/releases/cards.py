@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import xarray as xr
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 
-from chanest_xr.dataset.antennas import antennas_of
+from chanest_xr.dataset.description import summarize
 from chanest_xr.dataset.identity import (
     EDITED,
     IMPORTED,
@@ -23,8 +23,8 @@ from chanest_xr.dataset.identity import (
     seeds_digest,
     stated_identity,
 )
+from chanest_xr.dataset.labels import antennas_of
 from chanest_xr.dataset.recipes import recipes_of
-from chanest_xr.dataset.summary import summarize
 from chanest_xr.errors import ChanestError, DataError
 from chanest_xr.fields import TENSORS
 from chanest_xr.releases.layout import CATALOG, Release

@@ -9,7 +9,7 @@ from typing import Any
 
 from chanest_xr.analysis.overview import Analysis, analyze
 from chanest_xr.analysis.scanning import shared
-from chanest_xr.dataset.antennas import antennas_of
+from chanest_xr.dataset.labels import antennas_of
 from chanest_xr.errors import ChanestError
 from chanest_xr.opening import Data
 from chanest_xr.phy.frame import Frame

@@ -4,6 +4,7 @@ import xarray as xr
 
 import chanest_xr as cx
 from chanest_xr import snr, split
+from chanest_xr.dataset.description import summarize
 from chanest_xr.dataset.identity import identify, with_identity
 from chanest_xr.dataset.observations import grid_of
 from chanest_xr.dataset.recipes import by_recipe
@@ -138,3 +139,8 @@ def test_a_title_shows_what_was_overridden():
     changed = cx.simulate(recipe("chanest_tiny", carrier__resource_blocks=1))
     assert identify(changed).title == identify(changed.compute()).title == "chanest_tiny with carrier.resource_blocks=1"
     assert identify(changed.assign_attrs(name="mine")).title == "mine"
+
+
+def test_a_summary_has_a_frames_slots_and_an_interferer_as_strong_as_the_noise():
+    lines = summarize(cx.simulate(small(frame={"slots": 2, "ahead": [4]}, interferer={"inr_db": 0})))
+    assert (lines["slots"], lines["INR"]) == ("0, 1, 5", "0 to 0 dB") and "frequency offset" not in lines
