@@ -88,10 +88,9 @@ def _scan_block(positions: IntArray, block: Block) -> tuple[dict[str, np.ndarray
 
 
 def _are_finite(block: Block, names: Set[str]) -> BoolArray:
-    finite = np.ones(len(block["h_input"]), bool)
-    for name in names & block.keys():
-        finite &= np.isfinite(block[name]).reshape(len(finite), -1).all(axis=1)
-    return finite
+    samples = len(block["h_input"])
+    by_tensor = [np.isfinite(block[name]).reshape(samples, -1).all(axis=1) for name in names & block.keys()]
+    return np.all([np.ones(samples, bool), *by_tensor], axis=0)
 
 
 def _digests(tensor: FloatArray) -> IntArray:

@@ -5,12 +5,10 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from itertools import zip_longest
 
 import click
 
-from chanest_xr import progress
 from chanest_xr.reporting.rows import Table
 
 _GAP = 2
@@ -104,7 +102,3 @@ def _print_columns(table: Table, columns: list[int], widths: list[int]) -> None:
                 for column, text in zip(columns, line, strict=True)
             ]
             click.echo((" " * _GAP).join(padded).rstrip())
-
-
-def progress_bar(label: str) -> AbstractContextManager[progress.ProgressBar]:
-    return progress.progress_bar(True, label)

@@ -14,10 +14,20 @@ import dask
 import dask.array
 import numpy as np
 import xarray as xr
+from dask.base import tokenize
 from dask.optimization import cull
 
 from chanest_xr.arrays import BoolArray, IntArray
-from chanest_xr.dataset.lazy import Reading, as_it_is_now, plan_of, reading_of, sources_of, take_rows
+from chanest_xr.dataset.lazy import (
+    Reading,
+    SampleArray,
+    as_it_is_now,
+    per_sample,
+    plan_of,
+    reading_of,
+    sources_of,
+    take_rows,
+)
 from chanest_xr.dataset.schema import Layout
 from chanest_xr.errors import DataError
 from chanest_xr.fields import FIELDS, TENSORS
@@ -60,7 +70,7 @@ def _usual_chunk_samples(arrays: Iterable[Any], samples: int) -> int:
     return Layout(max(samples, 1), {str(place): array.shape[:-1] for place, array in enumerate(arrays)}).chunk_samples
 
 
-def chunk_alike(arrays: Sequence[Any]) -> list[dask.array.Array]:
+def _chunk_alike(arrays: Sequence[Any]) -> list[dask.array.Array]:
     """Return arrays whose last axis is the sample as Dask arrays, all cut alike and along that axis only."""
     usual = _usual_chunk_samples(arrays, arrays[0].shape[-1])
     existing = [array.chunks[-1] for array in arrays if dask.is_dask_collection(array)]
@@ -68,7 +78,7 @@ def chunk_alike(arrays: Sequence[Any]) -> list[dask.array.Array]:
     return [_chunked(array, (*array.shape[:-1], sizes)) for array in arrays]
 
 
-def by_sample(dataset: xr.Dataset, names: Sequence[str]) -> dict[str, Any]:
+def _by_sample(dataset: xr.Dataset, names: Sequence[str]) -> dict[str, Any]:
     """Return the variables' arrays, lazy or not, with their axes as in a store."""
     return {name: _in_stored_order(dataset, name) for name in names}
 
@@ -144,7 +154,7 @@ def _comes_in_whole_chunks(array: Any) -> bool:
     return any(source is None or source.whole_chunks for source in sources_of(array))
 
 
-def as_block(arrays: Mapping[str, np.ndarray]) -> Block:
+def _as_block(arrays: Mapping[str, np.ndarray]) -> Block:
     """Return contiguous arrays, with the tensors in single precision."""
     return {
         name: np.ascontiguousarray(values, np.float32 if name in TENSORS else None) for name, values in arrays.items()
@@ -155,7 +165,7 @@ def _block(tasks: Graph, given: Mapping[str, np.ndarray]) -> Block:
     """Return the variables that are given, and those that are the keys `("variable", name)` of the tasks."""
     keys = [key for key in tasks if key[0] == _VARIABLE]
     made = {name: values for (_, name), values in zip(keys, dask.get(tasks, keys), strict=True)}
-    return as_block({**made, **given})
+    return _as_block({**made, **given})
 
 
 @dataclass(frozen=True, repr=False)
@@ -187,11 +197,11 @@ class Stream:
     def __init__(
         self, dataset: xr.Dataset, names: Sequence[str], keep: BoolArray | None = None, most_samples: int | None = None
     ) -> None:
-        self._arrays = by_sample(dataset, names)
+        self._arrays = _by_sample(dataset, names)
         fixed = {
             name: array for name, array in self._arrays.items() if dask.is_dask_collection(array) and not plan_of(array)
         }
-        alike = chunk_alike(list(fixed.values())) if fixed else []
+        alike = _chunk_alike(list(fixed.values())) if fixed else []
         self._fixed = dict(zip(fixed, map(_Chunks, alike), strict=True))
         """The lazy variables that can be made only in whole chunks."""
         kept = np.arange(dataset.sizes["sample"]) if keep is None else np.flatnonzero(keep)
@@ -292,3 +302,44 @@ class Stream:
         with task_runner() as run, progress_bar(progress, "Samples", sum(map(len, chunks))) as bar:
             run(self.graph(name, function, chunks), keys, on_result, portable=portable and self.is_portable)
         return [results[key] for key in keys]
+
+
+def derived_array(
+    dataset: xr.Dataset, names: Sequence[str], function: Callable[[Block], np.ndarray], shape: tuple[int, ...]
+) -> SampleArray:
+    """Return a lazy float32 array, the sample last, of a function from a block to values with the sample first.
+
+    Choosing samples of it reads and works out only those.
+    """
+    # A function's state cannot be told from its pickle, if it has one, so its tasks get a name of their own.
+    job = _BlockFunction(function, names, shape, uuid.uuid4().hex)
+    return per_sample(job.lazily, *_by_sample(dataset, names).values())
+
+
+@dataclass(frozen=True, repr=False)
+class _BlockFunction:
+    function: Callable[[Block], np.ndarray]
+    names: Sequence[str]
+    shape: tuple[int, ...]
+    token: str
+
+    def __call__(self, *arrays: np.ndarray) -> np.ndarray:
+        if not arrays[0].shape[-1]:
+            return np.empty((*self.shape, 0), np.float32)
+        return self.function(_as_block({name: array.T for name, array in zip(self.names, arrays, strict=True)})).T
+
+    def lazily(self, *arrays: Any) -> dask.array.Array:
+        chunked = _chunk_alike(arrays)
+        arguments: list[Any] = []
+        for name, array in zip(self.names, chunked, strict=True):
+            arguments += [array, (*(f"{name}{axis}" for axis in range(array.ndim - 1)), "sample")]
+        new_axes = {f"result{axis}": size for axis, size in enumerate(self.shape)}
+        return dask.array.blockwise(
+            self,
+            (*new_axes, "sample"),
+            *arguments,
+            new_axes=new_axes,
+            concatenate=True,
+            meta=np.empty((0,) * (len(self.shape) + 1), np.float32),
+            name=f"derived-{tokenize(self.token, [array.name for array in chunked])}",
+        )

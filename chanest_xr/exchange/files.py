@@ -17,8 +17,7 @@ from chanest_xr.progress import Progress, progress_bar
 from chanest_xr.store.files import check_destination, replacing
 from chanest_xr.store.location import Location, require_space
 from chanest_xr.store.reader import open_store
-from chanest_xr.store.replacing import check_may_write
-from chanest_xr.store.saving import write_dataset
+from chanest_xr.store.saving import check_may_write, write_dataset
 
 _SUFFIXES = (".h5", ".hdf5", ".mat", ".npz")
 

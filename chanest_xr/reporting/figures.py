@@ -89,7 +89,7 @@ def pilot_pattern(data: Analysis | Data) -> Figure:
 
 def _shared_frame(dataset: xr.Dataset) -> Frame:
     """Return the frame of all samples. It has a payload if some of them do."""
-    frames = [recipe and recipe.sent_frame for recipe, _ in by_recipe(dataset)]
+    frames = [recipe.sent_frame if recipe else None for recipe, _ in by_recipe(dataset)]
     if shared(frame and replace(frame, payload="none") for frame in frames) is None:
         raise DataError("It needs one recipe's pilots, or joined recipes that share theirs.")
     return max(filter(None, frames), key=lambda frame: frame.payload != "none")

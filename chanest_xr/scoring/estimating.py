@@ -8,10 +8,9 @@ import numpy as np
 import xarray as xr
 
 from chanest_xr.arrays import FloatArray
-from chanest_xr.dataset.deriving import derived_array
 from chanest_xr.dataset.labels import ordered_like
 from chanest_xr.dataset.observations import Observer
-from chanest_xr.dataset.streaming import Block
+from chanest_xr.dataset.streaming import Block, derived_array
 from chanest_xr.errors import EstimatorError
 from chanest_xr.opening import Data, open_dataset
 from chanest_xr.packing import pack_links
