@@ -4,7 +4,6 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -25,10 +24,10 @@ _SHARED_OPTIONS = [
         "--estimator",
         "estimators",
         multiple=True,
-        help="A built-in or registered name, module:name, or a checkpoint folder.  "
+        help="A built-in or registered name, module:name, a checkpoint folder or an ONNX file.  "
         "[default: the built-in ones that apply]",
     ),
-    click.option("--train-data", metavar="DATA", help="Fit on the training split of this data."),
+    click.option("--train-data", "train", metavar="DATA", help="Fit on the training split of this data."),
     click.option(
         "--code-rate", type=float, metavar="R", help="With a payload, score block errors and throughput at this rate."
     ),
@@ -63,82 +62,69 @@ def _shared_options(command: Command) -> Command:
     return command
 
 
-@dataclass(frozen=True)
-class _Shared:
-    """The options of both commands. Making one refuses a bad column or destination."""
+def _run(
+    scoring: Callable[..., "Results | Curves"],
+    if_stopped: str,
+    *,
+    modules: tuple[str, ...],
+    columns: str | None,
+    group_runs: bool,
+    as_json: bool,
+    outputs: tuple[str, ...],
+    baseline: str | None = None,
+    **arguments: Any,
+) -> None:
+    """Call a benchmark or a sweep with the options that are its arguments, and show its results as the others say."""
+    from chanest_xr.plugins import import_named
+    from chanest_xr.reporting.leaderboard import check_destination
+    from chanest_xr.scoring.benchmarking import EstimatorWarning
+    from chanest_xr.scoring.metric_table import check_columns
 
-    estimators: tuple[str, ...]
-    train_data: str | None
-    code_rate: float | None
-    mcs: int | None
-    mcs_table: int
-    harq: int | None
-    equalizer: str | None
-    modules: tuple[str, ...]
-    any_grid: bool
-    columns: str | None
-    group_runs: bool
-    as_json: bool
-    outputs: tuple[str, ...]
-    baseline: str | None = None
+    names = (columns or "").replace(",", " ").split() or None
+    check_columns(names)
+    for output in outputs:
+        check_destination(output)
+    try:
+        # Whatever an estimator or its module prints must not end up in the JSON.
+        with redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.simplefilter("ignore", EstimatorWarning)
+            for module in modules:
+                import_named(module)
+            scores = scoring(**arguments | {"estimators": arguments["estimators"] or None})
+    except KeyboardInterrupt:
+        click.echo(f"\nStopped. {if_stopped}", err=True)
+        raise click.exceptions.Exit(130) from None
+    _show(scores.group_runs() if group_runs else scores, names, baseline, as_json, outputs)
 
-    def __post_init__(self) -> None:
-        from chanest_xr.reporting.leaderboard import check_destination
-        from chanest_xr.scoring.metric_table import check_columns
 
-        check_columns(self._column_names)
-        for output in self.outputs:
-            check_destination(output)
+def _show(
+    scores: "Results | Curves", columns: list[str] | None, baseline: str | None, as_json: bool, outputs: tuple[str, ...]
+) -> None:
+    """Print before writing, so that a full disk does not cost the user the results."""
+    from chanest_xr.reporting.leaderboard import to_json, write_results
+    from chanest_xr.reporting.score_tables import gains_of, overview
 
-    @property
-    def _column_names(self) -> list[str] | None:
-        return (self.columns or "").replace(",", " ").split() or None
-
-    def run(self, scoring: Callable[..., "Results | Curves"], if_stopped: str) -> None:
-        """Call a benchmark or a sweep with these options, and show its results."""
-        from chanest_xr.plugins import import_named
-        from chanest_xr.scoring.benchmarking import EstimatorWarning
-
-        passed_on = {name: getattr(self, name) for name in ("code_rate", "mcs", "mcs_table", "harq", "equalizer")}
-        try:
-            # Whatever an estimator or its module prints must not end up in the JSON.
-            with redirect_stdout(sys.stderr), warnings.catch_warnings():
-                warnings.simplefilter("ignore", EstimatorWarning)
-                for module in self.modules:
-                    import_named(module)
-                scores = scoring(self.estimators or None, train=self.train_data, any_grid=self.any_grid, **passed_on)
-        except KeyboardInterrupt:
-            click.echo(f"\nStopped. {if_stopped}", err=True)
-            raise click.exceptions.Exit(130) from None
-        self._show(scores.group_runs() if self.group_runs else scores)
-
-    def _show(self, scores: "Results | Curves") -> None:
-        """Print before writing, so that a full disk does not cost the user the results."""
-        from chanest_xr.reporting.leaderboard import to_json, write_results
-        from chanest_xr.reporting.score_tables import gains_of, overview
-
-        problems, baseline = list(scores.errors.values()), self.baseline
-        try:
-            if baseline is not None:
-                gains_of(scores, baseline)
-        except DataError as error:  # The rest must not be lost for it.
-            problems.append(str(error))
-            baseline = None
-        if self.as_json:
-            click.echo(to_json(scores, self._column_names, baseline))
-        else:
-            print_text(scores.caption)
-            click.echo()
-            for table in overview(scores, self._column_names, baseline):
-                show(table)
-        for message in scores.skipped.values():
-            click.echo(f"Skipped: {message}", err=True)
-        for message in scores.warnings.values():
-            click.echo(f"Warning: {message}", err=True)
-        for output in self.outputs:
-            write_results(scores, output, self._column_names, baseline=baseline)
-        if problems:
-            raise click.ClickException("\n".join(problems))
+    problems = list(scores.errors.values())
+    try:
+        if baseline is not None:
+            gains_of(scores, baseline)
+    except DataError as error:  # The rest must not be lost for it.
+        problems.append(str(error))
+        baseline = None
+    if as_json:
+        click.echo(to_json(scores, columns, baseline))
+    else:
+        print_text(scores.caption)
+        click.echo()
+        for table in overview(scores, columns, baseline):
+            show(table)
+    for kind, messages in [("Skipped", scores.skipped), ("Warning", scores.warnings)]:
+        for message in messages.values():
+            click.echo(f"{kind}: {message}", err=True)
+    for output in outputs:
+        write_results(scores, output, columns, baseline=baseline)
+    if problems:
+        raise click.ClickException("\n".join(problems))
 
 
 @click.command()
@@ -147,23 +133,14 @@ class _Shared:
 @click.option("--train-where", metavar="SELECTION", help=f"Fit only on these training samples, {_EXAMPLE}.")
 @click.option("--test-where", metavar="SELECTION", help="Score only on these test samples.")
 @_shared_options
-def benchmark(
-    data: str,
-    settings: tuple[str, ...],
-    where: str | None,
-    train_where: str | None,
-    test_where: str | None,
-    **shared: Any,
-) -> None:
+def benchmark(data: str, settings: tuple[str, ...], **options: Any) -> None:
     """Score estimators on the test split. It exits with 1 if one fails, after reporting the others."""
     from chanest_xr.opening import named_recipe
     from chanest_xr.recipe import parse_overrides
     from chanest_xr.scoring import benchmarking
 
-    options = _Shared(**shared)
     source = named_recipe(data, parse_overrides(settings)) or open_data(data, settings)
-    selections = {"where": where, "train_where": train_where, "test_where": test_where}
-    options.run(partial(benchmarking.benchmark, source, **selections), if_stopped="Nothing was kept.")
+    _run(partial(benchmarking.benchmark, source), "Nothing was kept.", **options)
 
 
 @click.command()
@@ -194,15 +171,7 @@ def benchmark(
     "--train-samples", default=2000, show_default=True, help="Samples to fit on at each point, without --train-data."
 )
 @_shared_options
-def sweep(
-    recipe: str,
-    axes: tuple[str, ...],
-    settings: tuple[str, ...],
-    samples: int,
-    min_block_errors: int | None,
-    train_samples: int,
-    **shared: Any,
-) -> None:
+def sweep(recipe: str, axes: tuple[str, ...], settings: tuple[str, ...], **options: Any) -> None:
     """Score estimators as keys of a recipe change, on the same draws at each point. It exits with 1 if one fails.
 
     With -o, each finished piece is kept, in that folder or in FILE.pieces. The same command then goes on after a kill,
@@ -213,7 +182,6 @@ def sweep(
     from chanest_xr.reporting.leaderboard import is_folder
     from chanest_xr.scoring import sweeping
 
-    options = _Shared(**shared)
     over = parse_overrides(axes)
     overrides = parse_overrides(settings)
     if both := sorted(set(over) & set(overrides)):
@@ -221,12 +189,9 @@ def sweep(
     if "samples" in overrides:
         raise RecipeError("A sweep has its own number of samples. Give it with --samples.")
     base = find_recipe(recipe, overrides).recipe
-    folders = [*filter(is_folder, options.outputs), *(f"{file}.pieces" for file in options.outputs)]
-    sizes = {"samples": samples, "min_block_errors": min_block_errors, "train_samples": train_samples}
-    run = partial(sweeping.sweep, base, over=over, output=next(iter(folders), None), **sizes)
-    options.run(
-        run, "Run the same command again to go on." if folders else "Nothing was kept. With -o, a sweep can go on."
-    )
+    folders = [*filter(is_folder, options["outputs"]), *(f"{file}.pieces" for file in options["outputs"])]
+    if_stopped = "Run the same command again to go on." if folders else "Nothing was kept. With -o, a sweep can go on."
+    _run(partial(sweeping.sweep, base, over=over, output=next(iter(folders), None)), if_stopped, **options)
 
 
 COMMANDS = [benchmark, sweep]

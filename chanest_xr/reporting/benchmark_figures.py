@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from chanest_xr.analysis.grouping import Bins
+from chanest_xr.arrays import FloatArray
 from chanest_xr.errors import DataError
 from chanest_xr.metrics import decibels
 from chanest_xr.reporting.magnitudes import magnitude_panels
@@ -100,6 +101,7 @@ def _by_snr(results: Results, metrics: list[str], bins: Bins) -> Figure:
 def _draw(drawing: Drawing, axes: Axes, table: xr.DataArray, snr_kind: str | None) -> None:
     """Draw what `Results.by` gives."""
     condition = str(table.dims[1])
+    positions: FloatArray | None
     if condition in GRID_AXES:
         positions = table[condition].to_numpy().astype(float)
     else:

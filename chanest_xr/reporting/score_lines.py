@@ -32,7 +32,7 @@ _BUILT_IN_COLOURS = {
     "genie_lmmse": "#999933",
     "robust_mmse": "#CC79A7",
     "denoised_ls": "#B5A58B",
-    "turbo": "#882255",
+    "turbo": "#004D40",
     "delay_net": "#56B4E9",
     "autoregressive": "#77889E",
 }
@@ -46,8 +46,9 @@ def estimator_style(name: str) -> dict[str, Any]:
     if name in _BUILT_IN_COLOURS:
         return style.line_style(list(_BUILT_IN_COLOURS).index(name), _BUILT_IN_COLOURS[name])
     hue, lightness, marker = hashlib.sha256(name.encode()).digest()[:3]
-    # These are darker than the built-in colours.
-    return style.line_style(marker, to_hex(colorsys.hls_to_rgb(hue / 256, 0.2 + 0.1 * (lightness % 3), 0.9)))
+    # From indigo through red to brown, which the built-in colours leave free.
+    colour = colorsys.hls_to_rgb((0.65 + 0.43 * hue / 256) % 1, 0.24 + 0.13 * (lightness % 3), 0.85)
+    return style.line_style(marker, to_hex(colour))
 
 
 @dataclass
@@ -112,7 +113,7 @@ class Drawing:
         self._legend[name] = handle
 
     def close(self, legend_title: str | None = None) -> Figure:
-        """Add the legend, inside a lone panel or the user's first, and else above the panels. Return the figure."""
+        """Add the legend, inside the user's first panel or a roomy lone one, and else above. Return the figure."""
         first = self.panels[0]
         figure = cast(Figure, first.figure.figure)
         handles, texts = list(self._legend.values()), [self.text(name) for name in self._legend]
@@ -121,8 +122,8 @@ class Drawing:
             # The user's own lines keep their entries.
             entries = {label: line for line, label in zip(*first.get_legend_handles_labels(), strict=True)}
             entries |= dict(zip(texts, handles, strict=True))
-            style.draw_legend(first, list(entries.values()), list(entries), title=legend_title)
-        elif len(self.panels) == 1 and len(texts) <= _MOST_ENTRIES_INSIDE:
+            style.draw_legend(first, list(entries.values()), list(entries), title=legend_title, framealpha=0.5)
+        elif len(self.panels) == 1 and len(texts) <= _MOST_ENTRIES_INSIDE and not style.user_set("figure.figsize"):
             size = style.font_size("legend.fontsize", 8)
             look = {"fontsize": size, "title_fontsize": size, "edgecolor": "none", "labelspacing": 0.3}
             style.draw_legend(first, handles, texts, title=legend_title, **look)

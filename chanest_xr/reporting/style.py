@@ -52,7 +52,7 @@ class _ShownFigure(Figure):
 
 def new_figure(size: tuple[float, float]) -> Figure:
     """Return a figure of this size in inches, or of the size that the user's `rcParams` give."""
-    figure = _ShownFigure(figsize=None if _user_set("figure.figsize") else size, layout="constrained")
+    figure = _ShownFigure(figsize=None if user_set("figure.figsize") else size, layout="constrained")
     embed_truetype(figure)
     return figure
 
@@ -68,13 +68,13 @@ def _save_with_truetype(figure: Figure, fname: Any, **options: Any) -> None:
         type(figure).savefig(figure, fname, **options)
 
 
-def _user_set(setting: str) -> bool:
+def user_set(setting: Any) -> bool:
     return bool(matplotlib.rcParams[setting] != matplotlib.rcParamsDefault[setting])
 
 
-def font_size(setting: str, ours: float = _FONT) -> Any:
+def font_size(setting: Any, ours: float = _FONT) -> Any:
     """Return our size for one kind of text, such as `legend.fontsize`, unless the user's `rcParams` give one."""
-    return matplotlib.rcParams[setting] if _user_set(setting) or _user_set("font.size") else ours
+    return matplotlib.rcParams[setting] if user_set(setting) or user_set("font.size") else ours
 
 
 def literal(text: Any) -> str:
@@ -157,16 +157,21 @@ def legend_name(name: Any) -> str:
 def place_legend(figure: Figure, handles: Sequence[Artist], texts: Sequence[str], title: str | None) -> None:
     """`add_legend`, for texts that are ready to draw. A figure of the user's own size keeps that size."""
     size = font_size("legend.fontsize", _FONT - 0.5)
-    column_inches = FontProperties(size=size).get_size_in_points() * (0.073 + 0.0078 * max(map(len, texts)))
+    points = FontProperties(size=size).get_size_in_points()
+    entry_inches = [points * (0.073 + 0.0075 * len(text)) for text in texts]
     width, height = figure.get_size_inches()
-    rows = -(-len(texts) // max(1, int(width / column_inches)))
-    if len(figure.axes) == 1 and rows > 2 and len(texts) <= _MOST_ENTRIES_BESIDE:
+    fitting = [
+        count for count in range(1, len(texts) + 1) if sum(map(max, np.array_split(entry_inches, count))) < width
+    ]
+    columns = max(fitting, default=1)
+    rows = -(-len(texts) // columns)
+    if len(figure.axes) == 1 and not user_set("figure.figsize") and rows > 2 and len(texts) <= _MOST_ENTRIES_BESIDE:
         place: dict[str, Any] = {"loc": "outside right upper"}
-        width += column_inches - 0.4
+        width += max(entry_inches) - 0.4
     else:
-        place = {"loc": "outside upper center", "ncols": -(-len(texts) // rows)}
+        place = {"loc": "outside upper center", "ncols": columns}
         height += 0.19 * (rows + bool(title)) + 0.1
-    if not _user_set("figure.figsize"):
+    if not user_set("figure.figsize"):
         figure.set_size_inches(width, height)
     fonts = {"fontsize": size, "title_fontsize": size}
     draw_legend(figure, handles, texts, title=title, frameon=False, columnspacing=1.2, **place, **fonts)

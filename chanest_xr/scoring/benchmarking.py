@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from chanest_xr.dataset.schema import require
@@ -22,7 +21,7 @@ from chanest_xr.scoring.measuring import run_jobs
 from chanest_xr.scoring.metric_table import INPUT, TRUE_CHANNEL
 from chanest_xr.scoring.results import Results, ScoreTable
 from chanest_xr.scoring.samples import Samples, training_samples, training_split
-from chanest_xr.scoring.scores import Failure, attempt
+from chanest_xr.scoring.scores import Scorer, attempt
 
 TIMED_SAMPLES = 16
 _EXAMPLES = 2
@@ -155,7 +154,7 @@ def _scored(
         run_jobs(jobs, lambda job, number: bar.advance(len(job.pieces[number])))
         # Timing comes last, so that its calls cannot change the scores of an estimator that has a state.
         scored = [name for name in names if not evaluation.has_failed(name)]
-        for name, seconds in evaluation.run_alone("time", scored, TIMED_SAMPLES).items():
-            evaluation.describe(name, np.nan if isinstance(seconds, Failure) else seconds)
+        for name, seconds in evaluation.run_alone(Scorer.time, scored, TIMED_SAMPLES).items():
+            evaluation.describe(name, seconds)
     was_used = any(estimator.needs_fit and estimator.name in scored for estimator in estimators)
     return evaluation.results(names, pieces, training if was_used else None, are_defaults)

@@ -338,7 +338,8 @@ class Curves(ScoreTable):
         }
         code_rate = next(iter(points.values())).code_rate
         options = saved.get("options", {"code_rate": code_rate} if code_rate else {})
-        return cls(**saved | {"keys": tuple(saved["keys"]), "points": points, "options": options})
+        saved.update(keys=tuple(saved["keys"]), points=points, options=options)
+        return cls(**saved)
 
     def _check_comparable(self, other: "Curves") -> None:
         if set(self.keys) != set(other.keys):

@@ -32,7 +32,7 @@ class Declarations:
     limits: Callable[[Grid], Mapping[str, float]] | None
     """The largest magnitude of each condition that it serves."""
     fingerprint: str
-    """Stands for its code and weights."""
+    """Stands for its code and state, in a sweep that goes on."""
     note: str
     model_name: str
     setup: str

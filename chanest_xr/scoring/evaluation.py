@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from math import prod
 from typing import Any
@@ -133,8 +134,8 @@ class Evaluation:
             self.ready.pop(name, None)
         return not isinstance(outcome, Failure)
 
-    def has_failed(self, name: str, pieces: int | None = None) -> bool:
-        return self._failure(name, len(self.pieces) if pieces is None else pieces) is not None
+    def has_failed(self, name: str) -> bool:
+        return self._failure(name, len(self.pieces)) is not None
 
     def jobs(self, rows: Sequence[str], pieces: int) -> list[Job]:
         """Return the jobs that score what these rows still lack of the first pieces."""
@@ -144,20 +145,27 @@ class Evaluation:
             return self.pieces[number][0], [row for row in rows if number not in self.outcomes[row]]
 
         return [
-            self._job(place, names, "score", {number: self.pieces[number][1] for number in numbers}, self._record)
+            self._job(place, names, Scorer.score, {number: self.pieces[number][1] for number in numbers}, self._record)
             for (place, names), numbers in groupby(range(pieces), lacking)
             if names
         ]
 
-    def run_alone(self, work: str, names: Iterable[str], samples: int) -> dict[str, Any]:
-        """Return each estimator's outcome of a `Scorer`'s method on the first samples, while nothing else runs."""
+    def run_alone(self, work: Callable[..., Any], names: Iterable[str], samples: int) -> dict[str, Any]:
+        """Return each estimator's outcome of a `Scorer`'s method on the first samples, while nothing else runs.
+
+        One that does not apply has failed. Any other fault gives None, since it may come from so small a batch.
+        """
         outcomes: dict[str, Any] = {}
         if ready := [name for name in names if name in self.ready]:
             place, positions = self.pieces[0]
             run_jobs([self._job(place, ready, work, {0: positions[:samples]}, lambda _, found: outcomes.update(found))])
-        return outcomes
+        for name, outcome in outcomes.items():
+            if isinstance(outcome, Failure):
+                outcomes[name] = None
+                self.succeeded(name, outcome if outcome.does_not_apply else None)
+        return {name: outcome for name, outcome in outcomes.items() if name in self.ready}
 
-    def describe(self, name: str, seconds_per_sample: float) -> None:
+    def describe(self, name: str, seconds_per_sample: float | None) -> None:
         """Note what results say of an estimator that is ready."""
         estimator, grid = self.ready[name][0].estimator, self.test.grid
         declared = estimator.declared
@@ -224,11 +232,13 @@ class Evaluation:
         estimator.check_limits(self.test)
         return self._observers(estimator)
 
-    def _job(self, place: int, names: Sequence[str], work: str, pieces: Mapping[int, IntArray], record: Any) -> Job:
+    def _job(
+        self, place: int, names: Sequence[str], work: Callable[..., Any], pieces: Mapping[int, IntArray], record: Any
+    ) -> Job:
         scorer = self._scorers[place]
         rows = {name: None if name in PREFIXES else self.ready[name][place] for name in names}
         stream = Stream(self.test.dataset, scorer.names(rows), self.test.parts[place].keep)
-        return Job(stream, getattr(scorer, work), rows, pieces, prod(self.test.grid.shape), record)
+        return Job(stream, partial(work, scorer), rows, pieces, prod(self.test.grid.shape), record)
 
     def _record(self, number: int, outcomes: Mapping[str, Scores | Failure]) -> None:
         for row, outcome in outcomes.items():

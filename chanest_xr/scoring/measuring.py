@@ -99,6 +99,8 @@ def _waves(jobs: Sequence[Job]) -> Iterator[list[tuple[Job, int]]]:
     wave, elements = [], 0
     for job in jobs:
         for number, positions in job.pieces.items():
+            if not (job.in_tasks or job.in_caller):
+                break
             wave.append((job, number))
             elements += len(positions) * job.sample_elements if job.in_caller else 0
             if elements >= _MOST_ELEMENTS_HANDED_BACK or len(wave) >= _MOST_PIECES_IN_A_WAVE:
@@ -116,7 +118,9 @@ def _run_tasks(
     wave: list[tuple[Job, int]], run: Runner, on_piece: Callable[[Job, int], None]
 ) -> list[tuple[Job, int, Block]]:
     """Record the outcomes of a wave's tasks. Return the blocks that the caller's estimators need, in order."""
-    graph, pieces, blocks = {}, {}, {}
+    graph: dict[Any, Any] = {}
+    pieces: dict[Any, tuple[Job, int]] = {}
+    blocks: dict[Any, Block] = {}
     for job, its_pieces in groupby(wave, key=lambda piece: piece[0]):
         name, numbers = f"score-{uuid.uuid4().hex}", [number for _, number in its_pieces]
         task = partial(_task, job.work, job.in_tasks, bool(job.in_caller))

@@ -80,9 +80,9 @@ def join_at_a_point(parts: Sequence[xr.Dataset]) -> xr.Dataset:
 
 
 def _agree(first: xr.Dataset, other: xr.Dataset, estimator: str) -> bool:
-    pairs = [(first[name], other[name]) for name in ("nmse", "ber") if name in first and name in other]
-    means = [[scores.sel(estimator=estimator).to_numpy().mean() for scores in pair] for pair in pairs]
-    return all(np.isclose(*pair, rtol=_TOLERANCE, atol=0, equal_nan=True) for pair in means)
+    names = [name for name in ("nmse", "ber") if name in first and name in other]
+    ours, theirs = (scores[names].sel(estimator=estimator).mean("sample").to_array() for scores in (first, other))
+    return np.allclose(ours, theirs, rtol=_TOLERANCE, atol=0, equal_nan=True)
 
 
 def _shared(part: xr.Dataset) -> list[str]:

@@ -74,6 +74,10 @@ def _milliseconds(seconds: float) -> str:
     return "<0.01" if seconds < 5e-6 else f"{1e3 * seconds:.2f}"
 
 
+def _megaflops(flops: float) -> str:
+    return format(flops / 1e6, ",.1f" if flops >= 1e6 else ".2g")
+
+
 def _listed(names: str) -> str:
     return "; ".join(", ".join(run.split()) for run in names.split(";"))
 
@@ -167,7 +171,7 @@ COLUMNS: dict[str, Column] = {
     ),
     "samples": Column("Samples", ",.0f", (SWEEP,)),
     "parameters": Column("Parameters", ",.0f", (BENCHMARK,)),
-    "flops": Column("MFLOP a sample", lambda flops: f"{flops / 1e6:,.1f}", (BENCHMARK,)),
+    "flops": Column("MFLOP a sample", _megaflops, (BENCHMARK,)),
     "seconds_per_sample": Column("ms a sample", _milliseconds, (BENCHMARK,)),
     "reads": Column("Reads", _listed, _TABLES, "Reads names the tensors that it used."),
     "uses_received": Column("Received grid", lambda used: "yes" if used else "no"),

@@ -6,7 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -116,12 +116,15 @@ class ScoreTable(ABC):
         return [*self.errors.values(), *self.warnings.values(), *self.skipped.values()]
 
     def __repr__(self) -> str:
-        return "\n".join([self.caption, self.texts().to_string(), *self._messages])
+        # Plain text has no room for the costs, whose units only their headings give.
+        table = self.texts().drop(columns=["parameters", "flops", "seconds_per_sample"], errors="ignore")
+        return "\n".join([self.caption, table.to_string(max_colwidth=24), *self._messages])
 
     def _repr_html_(self) -> str:
         caption, *messages = (f"<p>{html.escape(text)}</p>" for text in [self.caption, *self._messages])
+        table = self.texts().rename(columns=lambda name: COLUMNS[name].heading).to_html()
         # The classes keep a notebook from reading a name with dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{caption}{self.texts().to_html()}{"".join(messages)}</div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">{caption}{table}{"".join(messages)}</div>'
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -146,6 +149,8 @@ class Results(ScoreTable):
 
     per_sample: xr.Dataset
     kind = BENCHMARK
+    _averages: dict[str, pd.Series] = field(default_factory=dict, init=False)
+    _intervals: dict[str, pd.DataFrame] = field(default_factory=dict, init=False)
 
     @property
     def errors(self) -> dict[str, str]:
@@ -256,9 +261,11 @@ class Results(ScoreTable):
 
     def average(self, metric: str = "nmse_db") -> pd.Series:
         """Return one of `metrics` over all samples, by row. The input and the true channel come last, if scored."""
-        scores, divisors = self._terms(metric)
-        ratios = _ratio(scores.to_numpy().sum(axis=1), divisors.to_numpy().sum(axis=1))
-        return self._mean_of_runs(pd.Series(METRICS[metric].of_mean(ratios), scores.index))
+        if metric not in self._averages:
+            above, below = self._terms(metric)
+            ratios = _ratio(above.to_numpy().sum(axis=1), below.to_numpy().sum(axis=1))
+            self._averages[metric] = self._mean_of_runs(pd.Series(METRICS[metric].of_mean(ratios), above.index))
+        return self._averages[metric].copy()
 
     def overall(self, metric: str = "nmse_db") -> pd.DataFrame:
         """Return `average` as the column `value`, beside the `low` and `high` end of its 95% interval.
@@ -349,10 +356,6 @@ class Results(ScoreTable):
         scores = self.per_sample
         names = scores["estimator"].to_numpy().astype(object)
         return pd.Series(scores["row"].to_numpy() if "row" in scores.coords else names, names)
-
-    @cached_property
-    def _intervals(self) -> dict[str, pd.DataFrame]:
-        return {}
 
     def _mean_of_runs(self, by_estimator: Any) -> Any:
         rows = pd.Index([self._row_of.get(name, name) for name in by_estimator.index], object, name="estimator")

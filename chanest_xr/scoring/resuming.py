@@ -5,16 +5,17 @@ appended for each piece, so a kill can damage only the line that was being writt
 """
 
 import base64
+import dis
 import hashlib
 import json
 import os
 import sys
-import sysconfig
 import types
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -164,12 +165,8 @@ def _parts_of(value: Any) -> list[Any]:
         return _parts_of_code(value)
     if isinstance(value, property):
         return [value.fget]
-    with suppress(Exception):  # Such as a function that is cached or compiled.
-        return (
-            [value.__wrapped__]
-            if "__wrapped__" in dir(value) and not isinstance(value, types.MethodType)
-            else _state_of(value)
-        )
+    with suppress(Exception):
+        return _state_of(value)
     # What cannot be copied, such as a lock or a session on a GPU, shows only in the probe.
     return [type(value), getattr(value, "__dict__", None)]
 
@@ -177,25 +174,41 @@ def _parts_of(value: Any) -> list[Any]:
 def _state_of(value: Any) -> list[Any]:
     if hasattr(type(value), "detach") and hasattr(value, "numpy"):  # A PyTorch tensor's pickle holds its address.
         return [value.detach().cpu().numpy()]
+    is_wrapper = "__wrapped__" in dir(value) and not isinstance(value, types.MethodType)
+    if is_wrapper and _library_file_hash(type(value).__module__):  # Such as a function that is cached or compiled.
+        return [value.__wrapped__]
     reduced = value.__reduce_ex__(4)
     return [type(value), *(list(part) if isinstance(part, Iterator) else part for part in reduced)]
 
 
-def _parts_of_code(value: Any) -> list[Any]:
+def _parts_of_code(value: types.ModuleType | types.FunctionType | type) -> list[Any]:
     """A library's code counts by its file. The user's is followed, since it may name anything that they can edit."""
-    is_module, is_function = isinstance(value, types.ModuleType), isinstance(value, types.FunctionType)
-    module = (
-        value if is_module else sys.modules.get(value.__globals__.get("__name__") if is_function else value.__module__)
-    )
-    parts: list[Any] = [getattr(value, "__qualname__", value.__name__)]
-    if is_function:
-        parts += [_contents(cell) for cell in value.__closure__ or ()]
-    if library := _library_file_hash(module):
+    if isinstance(value, types.ModuleType):
+        return [_library_file_hash(value.__name__) or _own_attributes(vars(value))]
+    if isinstance(value, type):
+        return [
+            value.__qualname__,
+            value.__bases__,
+            _library_file_hash(value.__module__) or _own_attributes(vars(value)),
+        ]
+    parts = [value.__qualname__, [_contents(cell) for cell in value.__closure__ or ()]]
+    if library := _library_file_hash(value.__globals__.get("__name__", "")):
         return [*parts, library]
-    if not is_function:
-        return [*parts, getattr(value, "__bases__", ()), _own_attributes(vars(value))]
-    named = [(name, value.__globals__[name]) for name in _names_in(value.__code__) if name in value.__globals__]
+    named = list(_named_objects(value.__code__, value.__globals__))
     return [*parts, value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), named]
+
+
+def _named_objects(code: types.CodeType, namespace: Mapping[str, Any]) -> Iterator[Any]:
+    """Yield the global variables that code reads, and the modules that it imports."""
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, types.CodeType):
+            yield from _named_objects(step.argval, namespace)
+        elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield namespace.get(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            for name in (step.argval, f".{step.argval}"):
+                with suppress(Exception):
+                    yield import_module(name, namespace.get("__package__"))
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -209,24 +222,15 @@ def _own_attributes(attributes: Mapping[str, Any]) -> list[Any]:
     return [(name, value) for name, value in attributes.items() if is_method[name] or not name.startswith("__")]
 
 
-def _names_in(code: types.CodeType) -> list[str]:
-    inner = [
-        name for constant in code.co_consts if isinstance(constant, types.CodeType) for name in _names_in(constant)
-    ]
-    return [*code.co_names, *inner]
-
-
 @cache
-def _library_file_hash(module: types.ModuleType | None) -> str | None:
+def _library_file_hash(module: str) -> str | None:
     """Return None unless the module is part of Python, of an installed package or of this one."""
-    package = getattr(module, "__name__", "").partition(".")[0]
-    if package in sys.builtin_module_names:
+    package = str(module).partition(".")[0]
+    if package in sys.stdlib_module_names:
         return package
-    file = Path(getattr(module, "__file__", None) or "")
-    is_installed = file.is_relative_to(sysconfig.get_path("stdlib")) or {"site-packages", "dist-packages"} & set(
-        file.parts
-    )
-    if package == "__main__" or not file.is_file() or not (is_installed or package == "chanest_xr"):
+    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    is_installed = package == "chanest_xr" or {"site-packages", "dist-packages"} & set(file.parts)
+    if not (is_installed and file.is_file()):
         return None
     version = getattr(sys.modules.get(package), "__version__", "")
     return f"{version} {hashlib.sha256(file.read_bytes()).hexdigest() if file.suffix == '.py' else ''}"

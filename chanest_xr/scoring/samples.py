@@ -60,7 +60,7 @@ class Samples:
     def unseen(cls, recipe: Recipe, split: str, count: int) -> Self:
         """Return new `test` or `train` samples on a recipe's conditions, with seeds that no dataset or loader has."""
         # With the recipe's own seed, training samples would have the very conditions of the test samples.
-        seed = recipe.seed if split == "test" else recipe.seed ^ 1
+        seed = None if split == "test" else recipe.seed ^ 1
         sized = recipe if recipe.samples == count else Recipe.load(recipe, {"samples": count})
         return cls.all_of(simulate_unseen(sized, seed, split=split, seed_range=_SEED_RANGES[split]), "scoring")
 

@@ -79,7 +79,7 @@ def _by_estimator(scores: xr.Dataset, value: str | float) -> tuple[str, np.ndarr
 def _from_format_1(scores: xr.Dataset) -> xr.Dataset:
     blank = {name: _by_estimator(scores, "") for name in ("training_budget", "model_name", "setup")}
     reads = np.where(scores["uses_received"], "y_received", "").astype(object)
-    scores = scores.assign_coords(**blank, flops=_by_estimator(scores, np.nan), reads=("estimator", reads))
+    scores = scores.assign_coords(blank | {"flops": _by_estimator(scores, np.nan), "reads": ("estimator", reads)})
     # It recorded a training selection even if no estimator was fitted on it.
     if scores.attrs["selections"].get("train") not in map(json.loads, scores["trained_on"].to_numpy()):
         scores.attrs["selections"].pop("train", None)

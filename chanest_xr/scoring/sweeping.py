@@ -28,16 +28,18 @@ from chanest_xr.scoring.guarded import GuardedEstimator, guard_all
 from chanest_xr.scoring.lookup import DEFAULTS
 from chanest_xr.scoring.measuring import Job, run_jobs
 from chanest_xr.scoring.metric_table import INPUT, TRUE_CHANNEL
+from chanest_xr.scoring.results import Results
 from chanest_xr.scoring.resuming import KeptRow, SweepFolder
 from chanest_xr.scoring.samples import Samples, training_samples
 from chanest_xr.scoring.saving import SCORES_FILE
-from chanest_xr.scoring.scores import Failure, attempt
+from chanest_xr.scoring.scores import Failure, Scorer, attempt
 
 MAX_POINTS = 1000
 _POINTS_AT_ONCE = 16
 """Their pieces share the cores, and their fitted estimators are all in memory."""
 _SAMPLES_FOR_EACH_TIMED_ONE = 100
 """Timing runs on one core, so it gets a small share of a point's samples."""
+_PROBED_SAMPLES = 2
 _EXAMPLE = '{"scenario.snr_db": [0, 10, 20]}'
 _WITHOUT_EFFECT = {
     "name": "it changes no sample",
@@ -90,7 +92,7 @@ def sweep(
     output
         A folder that keeps each finished piece, and at the end gets `scores.json`, which `Curves.load` reads. A later
         call with the same folder does only what is new. Scores are kept for the point's recipe, `samples` and
-        settings, for this version of the library, and for the estimator's code, state and answer to one sample. An
+        settings, for this version of the library, and for the estimator's code, state and answer to two samples. An
         estimator's own `fingerprint`, if it has one, stands for its code and state.
     """
     if isinstance(recipe, xr.Dataset):
@@ -114,14 +116,9 @@ def sweep(
     folder = None if output is None else SweepFolder(output)
 
     with task_runner(), progress_bar(progress, "Test samples", len(points) * samples) as bar:
-        _Run(guarded, training, train_samples, min_block_errors, folder, bar).score(points)
-    names = [estimator.name for estimator in guarded]
-    results = {
-        point.labels: point.evaluation.results(
-            names, point.pieces_done, training if to_fit else None, estimators is None
+        results = _Run(guarded, training, train_samples, min_block_errors, folder, bar).score(
+            points, estimators is None
         )
-        for point in points
-    }
     fitting = {estimator.name: AT_EACH_POINT if training is None else ONCE for estimator in to_fit}
     curves = Curves(tuple(over), results, base.to_dict(), base.title, base.fingerprint, fitting, given)
     if folder:
@@ -162,7 +159,7 @@ class _Point:
                 break
             self.pieces_done += 1
             working = [name for name in lost if not isinstance(found[name], Failure)]
-            lost = {name: lost[name] + np.count_nonzero(found[name].get("bler", ())) for name in working}
+            lost = {name: lost[name] + int(np.count_nonzero(found[name].get("bler", ()))) for name in working}
             if min_block_errors and min(lost.values(), default=min_block_errors) >= min_block_errors:
                 return self.pieces_done
         if min_block_errors is None:
@@ -176,10 +173,18 @@ class _Point:
     def restore(self, row: str, kept: KeptRow) -> None:
         """Take over a row's kept scores, and keep its new ones."""
         self.kept[row] = kept
-        self.evaluation.outcomes[row] |= kept.pieces
+        if kept.facts or row in (INPUT, TRUE_CHANNEL):
+            self.evaluation.outcomes[row] |= kept.pieces
         if kept.facts:
             self.evaluation.facts[row] = kept.facts
         self.evaluation.on_scores = lambda row, number, scores: self.kept[row].add_piece(number, scores)
+
+    def close(self, names: Sequence[str], training: Samples | None, are_defaults: bool) -> Results:
+        """Return its results, and let go of its pieces and fitted estimators."""
+        results = self.evaluation.results(names, self.pieces_done, training, are_defaults)
+        for held in (self.kept, self.evaluation.outcomes, self.evaluation.ready):
+            held.clear()
+        return results
 
 
 @dataclass
@@ -193,7 +198,7 @@ class _Run:
     folder: SweepFolder | None
     bar: ProgressBar
 
-    def score(self, points: Sequence[_Point]) -> None:
+    def score(self, points: Sequence[_Point], are_defaults: bool) -> dict[tuple[Label, ...], Results]:
         for estimator in self.estimators:
             if estimator.needs_fit and self.training is not None:
                 self._show(f"fitting {estimator.name}")
@@ -201,15 +206,24 @@ class _Run:
                 for point in points:
                     point.evaluation.succeeded(estimator.name, outcome)
         identities = {each.name: self.folder.identity_of(each) for each in self.estimators} if self.folder else {}
+        training = self.training if any(estimator.needs_fit for estimator in self.estimators) else None
+        results = {}
         try:
             for start in range(0, len(points), _POINTS_AT_ONCE):
                 group = points[start : start + _POINTS_AT_ONCE]
                 for point in group:
                     self._open(point, identities)
                 self._finish(group)
+                results |= {point.labels: point.close(self._names, training, are_defaults) for point in group}
         finally:
-            for estimator in self.estimators if self.folder else ():
-                self.folder.note_use(estimator, identities[estimator.name])
+            if self.folder:
+                for estimator in self.estimators:
+                    self.folder.note_use(estimator, identities[estimator.name])
+        return results
+
+    @property
+    def _names(self) -> list[str]:
+        return [estimator.name for estimator in self.estimators]
 
     def _is_fitted_at_each_point(self, estimator: GuardedEstimator) -> bool:
         return estimator.needs_fit and self.training is None
@@ -227,31 +241,28 @@ class _Run:
         place = [point.recipe.fingerprint, evaluation.settings, len(evaluation.pieces)]
         for row in (INPUT, TRUE_CHANNEL):
             point.restore(row, self.folder.row([*place, row]))
-        probes = evaluation.run_alone("probe", identities, samples=1)
+        probes = evaluation.run_alone(Scorer.probe, identities, _PROBED_SAMPLES)
         for estimator in self.estimators:
             name = estimator.name
-            if evaluation.succeeded(name, probes.get(name)) and not evaluation.has_failed(name):
+            if not evaluation.has_failed(name):
                 train_samples = int(self.train_samples) if self._is_fitted_at_each_point(estimator) else None
                 point.restore(name, self.folder.row([*place, identities[name], train_samples], probes.get(name)))
 
     def _finish(self, points: Sequence[_Point]) -> None:
-        names = [estimator.name for estimator in self.estimators]
-        while wanted := self._unfinished(points, names):
+        while wanted := self._unfinished(points):
             self._fit(wanted)
             jobs: dict[Job, _Point] = {}
             for point, pieces in wanted.items():
                 self._time(point)
-                jobs |= dict.fromkeys(point.evaluation.jobs([INPUT, TRUE_CHANNEL, *names], pieces), point)
+                jobs |= dict.fromkeys(point.evaluation.jobs([INPUT, TRUE_CHANNEL, *self._names], pieces), point)
             self._show("")
             run_jobs(list(jobs), partial(self._count_piece, jobs))
-        for point in points:
-            point.evaluation.ready.clear()
 
-    def _unfinished(self, points: Sequence[_Point], names: Sequence[str]) -> dict[_Point, int]:
+    def _unfinished(self, points: Sequence[_Point]) -> dict[_Point, int]:
         """Return the pieces that each unfinished point is to have next, and bring the progress up to date."""
         wanted = {}
         for point in points:
-            pieces = point.pieces_wanted(names, self.min_block_errors)
+            pieces = point.pieces_wanted(self._names, self.min_block_errors)
             if pieces > point.pieces_done:
                 wanted[point] = pieces
             done = point.evaluation.pieces[: point.pieces_done if point in wanted else None]
@@ -272,7 +283,7 @@ class _Run:
                     waiting.setdefault(key, []).append(point)
                     fits[key] = estimator, partial(_fitted_copy, estimator, point.recipe, self.train_samples)
 
-        def admit(key: tuple[str, str], fitted: GuardedEstimator | Failure) -> None:
+        def admit(key: tuple[str, str], fitted: Any) -> None:
             for point in waiting.pop(key):
                 if point.evaluation.succeeded(fits[key][0].name, fitted):
                     point.evaluation.admit(fitted)
@@ -286,15 +297,14 @@ class _Run:
             admit(key, fits[key][1]())
 
     def _time(self, point: _Point) -> None:
-        """Time the estimators that are new at a point. One that cannot serve it fails here, before any piece."""
+        """Time the estimators that are new at a point. One that does not apply fails here, before any piece."""
         evaluation = point.evaluation
-        samples = min(TIMED_SAMPLES, math.ceil(len(evaluation.test) / _SAMPLES_FOR_EACH_TIMED_ONE))
+        samples = int(np.clip(len(evaluation.test) // _SAMPLES_FOR_EACH_TIMED_ONE, 2, TIMED_SAMPLES))
         new = [name for name in evaluation.ready if name not in evaluation.facts]
-        for name, seconds in evaluation.run_alone("time", new, samples).items():
-            if evaluation.succeeded(name, seconds):
-                evaluation.describe(name, seconds)
-                if self.folder:
-                    point.kept[name].add_facts(evaluation.facts[name])
+        for name, seconds in evaluation.run_alone(Scorer.time, new, samples).items():
+            evaluation.describe(name, seconds)
+            if self.folder:
+                point.kept[name].add_facts(evaluation.facts[name])
 
     def _count_piece(self, points: Mapping[Job, _Point], job: Job, number: int) -> None:
         self._count(points[job], len(job.pieces[number]))
@@ -329,8 +339,9 @@ def _points(recipe: Recipe, axes: Mapping[str, dict[Label, Any]], samples: int, 
     for labels in product(*axes.values()):
         settings = {key: axes[key][label] for key, label in zip(axes, labels, strict=True)}
         swept: dict[str, Any] = {key: settings.pop(key) for key in asdict(options) if key in settings}
+        swept |= {key: _label(value) for key, value in swept.items() if value is not None}
         try:
-            own_options = replace(options, **{key: _label(value) if value else value for key, value in swept.items()})
+            own_options = replace(options, **swept)
             own_recipe = Recipe.load(recipe, settings | own_options.overrides | {"samples": samples})
             evaluation = Evaluation(Samples.unseen(own_recipe, "test", samples), own_options)
         except (DataError, RecipeError) as error:

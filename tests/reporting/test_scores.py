@@ -198,7 +198,7 @@ def test_a_figure_has_the_user_s_size_and_fonts_and_no_type_3(layered):
     with rc_context({"figure.figsize": (3.5, 2.5), "font.size": 7, "font.family": "serif"}):
         figure = layered.plot()
     (ax,) = figure.axes
-    texts = [ax.xaxis.label, ax.get_xticklabels()[0], ax.get_legend().get_texts()[0]]
+    texts = [ax.xaxis.label, ax.get_xticklabels()[0], figure.legends[0].get_texts()[0]]
     assert figure.get_size_inches().tolist() == [3.5, 2.5]
     assert {(text.get_fontsize(), *text.get_fontfamily()) for text in texts} == {(7, "serif")}
     for drawn in (figure, layered.plot(ax=Figure().subplots())):

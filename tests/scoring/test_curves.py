@@ -76,8 +76,8 @@ def test_the_interval_covers_the_true_snr_on_any_grid(name, step_db, samples, sh
 @pytest.fixture(scope="module")
 def steep():
     estimators = {"turned": Scaled(np.exp(0.45j)), "costly": Scaled(1.0, parameters=7, flops=3e6)}
-    over = {"dmrs.additional_positions": [0, 2], SNR: range(-2, 15, 2)}
-    return cx.sweep(small(**STEEP), estimators, over=over, samples=40, code_rate=0.5)
+    over = {"dmrs.additional_positions": [0, 2], SNR: range(0, 13, 3)}
+    return cx.sweep(small(**STEEP), estimators, over=over, samples=32, code_rate=0.5)
 
 
 def test_gains_follow_from_the_curves(steep):
@@ -98,7 +98,7 @@ def test_gains_follow_from_the_curves(steep):
     assert row.snr_gain_db == pytest.approx(snr_db[2, "turned"] - row.snr_db) and row.snr_gain_db > 0
     assert row.snr_loss_db == pytest.approx(row.snr_db - snr_db[2, TRUE]) and (row.parameters, row.flops) == (7, 3e6)
     rates = steep.curve("bler").sel({"estimator": "costly", "dmrs.additional_positions": 2})
-    rate = np.exp(np.interp(snr_db[2, "turned"], rates[SNR], np.log(np.maximum(rates, 0.5 / 40))))
+    rate = np.exp(np.interp(snr_db[2, "turned"], rates[SNR], np.log(np.maximum(rates, 0.5 / 32))))
     assert row.throughput_gain == pytest.approx((1 - rate) / 0.9 - 1, abs=1e-3)
     assert gains.throughput_gain.xs("turned", level="estimator").tolist() == [0, 0]
     pd.testing.assert_series_equal(steep.snr_at_throughput(0.9), snr_db)

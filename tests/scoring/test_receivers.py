@@ -112,3 +112,8 @@ def test_joined_data_has_bit_errors_where_it_has_a_payload(loaded):
         np.testing.assert_allclose(results.overall(metric), alone.overall(metric))
     assert results.per_sample.nmse.count() == 30 and "the 20 samples with a payload" in results.caption
     np.testing.assert_allclose(results.by("snr", "bler"), alone.by("snr", "bler"))
+
+
+def test_results_say_whom_the_genie_bounds():
+    results = cx.benchmark(small(samples=10), {"bound": "genie_lmmse"})
+    assert "bound: a bound only for estimators that read the pilots alone." in results.caption

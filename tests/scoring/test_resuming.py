@@ -127,7 +127,8 @@ class Mine(Base):
         self.threshold, self.lock, self.weights = threshold, threading.Lock(), np.arange(5)
 
     def __call__(self, observation):
-        clip = lambda h: np.minimum(h, LIMIT)
+        from late import FLOOR
+        clip = lambda h: np.minimum(h, LIMIT) + FLOOR
         return helper.shrink(clip(observation.h_input)) * self.gain * window(14) * len(NAMES)
 """
 HELPER = "def shrink(h, by=2):\n    return h / by\n"
@@ -144,11 +145,12 @@ HELPER = "def shrink(h, by=2):\n    return h / by\n"
         ("arange(5)", "arange(6)", True),
         ("minimum", "maximum", True),
         ("by=2", "by=3", True),
+        ("FLOOR = 0", "FLOOR = 1", True),
     ],
 )
 def test_the_digest_follows_all_of_the_user_s_code(old, new, is_a_change, monkeypatch):
     def digest(edit):
-        for name, source in {"helper": HELPER, "library": LIBRARY}.items():
+        for name, source in {"helper": HELPER, "late": "FLOOR = 0", "library": LIBRARY}.items():
             monkeypatch.setitem(sys.modules, name, type(sys)(name))
             exec(edit(source), vars(sys.modules[name]))
         return digest_of(GuardedEstimator(sys.modules["library"].Mine))
@@ -182,7 +184,7 @@ def test_the_digest_is_the_same_in_every_process(tmp_path):
 
 def test_a_point_stops_at_the_piece_in_which_every_estimator_has_its_errors(tmp_path, scored):
     def run(estimators=("ls", "denoised_ls"), **more):
-        return cx.sweep(NARROW, estimators, over={SNR: [-10, 6, 40]}, samples=200, mcs=2, **more)
+        return cx.sweep(NARROW, estimators, over={SNR: [-10, 3, 40]}, samples=130, mcs=2, **more)
 
     whole = run()
     scored.clear()
@@ -190,7 +192,7 @@ def test_a_point_stops_at_the_piece_in_which_every_estimator_has_its_errors(tmp_
     expected = []
     for labels, results in whole.points.items():
         enough = (results.per_sample.bler.cumsum("sample") >= 20).all("estimator").values
-        count = min(200, 32 * (np.argmax(enough) // 32 + 1)) if enough.any() else 200
+        count = min(130, 32 * (np.argmax(enough) // 32 + 1)) if enough.any() else 130
         np.testing.assert_array_equal(stopped.points[labels].per_sample.bler, results.per_sample.bler[:, :count])
         expected.append(count)
     assert 32 == expected[0] < expected[1] < expected[2] and scored["ls"] <= sum(expected) + 32

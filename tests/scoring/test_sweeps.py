@@ -145,6 +145,15 @@ def test_a_bad_sweep_is_refused_before_any_work(arguments, cause):
         cx.sweep(small(), Untouched, **arguments)
 
 
+def test_an_estimator_that_needs_a_large_batch_loses_only_its_time(tmp_path):
+    def batchwise(observation):
+        assert len(observation) > 4
+        return observation.h_input
+
+    table = cx.sweep(small(), batchwise, over={SNR: [0]}, samples=5, output=tmp_path).table
+    assert table.gain_db.item() == 0 and np.isnan(table.seconds_per_sample.item())
+
+
 def test_an_object_that_cannot_be_copied_is_refused_but_its_class_will_do():
     class Locked(Accumulating):
         def __init__(self):
