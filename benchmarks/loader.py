@@ -17,6 +17,8 @@ from measuring import hardware, seconds
 import chanest_xr as cx
 from chanest_xr import learn
 
+EPOCHS = 4
+
 
 def files_of(store):
     return [path for name in ("h_input", "h_true") for path in (store / name).rglob("*") if path.is_file()]
@@ -37,6 +39,13 @@ def read_plainly(files):
 def one_epoch(loader):
     for _ in loader:
         pass
+
+
+def fresh_epochs(recipe, workers):
+    """The workers' start and end count too."""
+    loader = learn.fresh_loader(recipe, workers=workers)
+    for _ in range(EPOCHS):
+        one_epoch(loader)
 
 
 def report(name, samples, work, alone=True):
@@ -68,8 +77,10 @@ def main(store, samples):
 
     one_epoch(learn.fresh_loader("chanest_tiny"))
     report("Simulating on one thread, and no more", samples, simulation(recipe))
-    report("`fresh_loader`", samples, partial(one_epoch, learn.fresh_loader(recipe)))
-    report("`fresh_loader`, 2 workers", samples, partial(one_epoch, learn.fresh_loader(recipe, workers=2)), alone=False)
+    for name, count in [("chanest_fr3", samples), ("chanest_fr3_loaded", samples // 10)]:
+        for workers in (0, 2):
+            work = partial(fresh_epochs, cx.Recipe.load(name, {"samples": count}), workers)
+            report(f"`fresh_loader` of {name}, {workers} workers", EPOCHS * count, work, alone=not workers)
 
 
 if __name__ == "__main__":

@@ -23,8 +23,6 @@ from chanest_xr.networks.signature import FOLLOWS_SCALE, Signature
 from chanest_xr.opening import Data, open_dataset
 from chanest_xr.store.location import Location
 
-_OLDEST_TORCH = "2.9"
-
 
 class _Standalone(nn.Module):
     """A network with its normalisation inside. That needs `h_input`, which follows its own inputs if they lack it."""
@@ -55,7 +53,7 @@ def export_onnx(
 
     The file's inputs are named and shaped as the loader's fields. Its metadata holds its grid and what it was trained
     on, so `from_onnx(path)` and `-e mine.onnx` need nothing more. Before it is written, its answer is checked against
-    the network's. This needs the `onnx` extra, and torch 2.9 or later.
+    the network's. This needs the `onnx` extra and a recent torch; it is tested with 2.13.
 
     Parameters
     ----------
@@ -101,8 +99,6 @@ def _traced(network: _Standalone, grid: Grid, name: str) -> Any:
         import onnxscript  # noqa: F401
     except ImportError:
         raise MissingExtra("Writing an ONNX file", "onnx") from None
-    if torch.__version__ < _OLDEST_TORCH:
-        raise EstimatorError(f"Writing an ONNX file needs torch {_OLDEST_TORCH} or later, not {torch.__version__}.")
     arguments = as_arguments(network.outer.made_up(grid, 2), CPU)
     if not all(isinstance(each, Tensor) for each in arguments):
         raise EstimatorError(f"{name} reads a condition that is text, which torch cannot export.")
@@ -114,7 +110,8 @@ def _traced(network: _Standalone, grid: Grid, name: str) -> Any:
             exported = torch.onnx.export(program, verbose=False, **names)
     except Exception as error:  # Tracing the user's code can raise anything.
         raise EstimatorError(
-            f"torch cannot export {name} with a free batch axis. A usual cause is len(x), in place of x.shape[0]. "
+            f"torch {torch.__version__} cannot export {name} with a free batch axis. Usual causes are an old torch, "
+            "and len(x) in place of x.shape[0]. "
             f"It says: {str(error.__cause__ or error).strip().splitlines()[0]}"
         ) from error
     assert exported

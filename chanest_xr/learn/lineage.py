@@ -14,7 +14,7 @@ _ATTRIBUTE = "_trained_on"
 _by_weights: dict[str, Lineage] = {}
 
 
-def weights_hash(network: nn.Module) -> str:
+def _weights_hash(network: nn.Module) -> str:
     digest = hashlib.sha256()
     for parameter in network.parameters():
         digest.update(parameter.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
@@ -32,7 +32,7 @@ def mark(network: nn.Module, lineage: Lineage) -> None:
 def remember(network: nn.Module, lineage: Lineage) -> None:
     """Mark a network whose weights are the outcome of its lineage, and know those weights wherever they turn up."""
     mark(network, lineage)
-    _by_weights[weights_hash(network)] = lineage
+    _by_weights[_weights_hash(network)] = lineage
 
 
 def lineage_of(network: nn.Module) -> Lineage:
@@ -42,5 +42,5 @@ def lineage_of(network: nn.Module) -> Lineage:
     for text in dict.fromkeys(vars(layer).get(_ATTRIBUTE, "[]") for layer in layers):
         found += lineage_from_json(text)
     for layer in layers if _by_weights else ():
-        found += _by_weights.get(weights_hash(layer), ())
+        found += _by_weights.get(_weights_hash(layer), ())
     return distinct(found)

@@ -1,6 +1,5 @@
 """Loaders for PyTorch that stay right when a framework rebuilds them, starts its ranks later, or resumes."""
 
-import gc
 import multiprocessing
 import os
 import pickle
@@ -128,8 +127,6 @@ class _Workers(IterableDataset[int]):
     def __iter__(self) -> Iterator[int]:
         info = get_worker_info()
         assert info
-        # A collection would touch, and so copy, every page of the objects that came with the fork.
-        gc.freeze()
         epoch, first, *ranks = self.task.tolist()
         # The first worker is asked first, so on resuming it stands in for the one whose turn it is.
         turn = (info.id + first) % info.num_workers

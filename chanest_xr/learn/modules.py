@@ -17,7 +17,7 @@ from chanest_xr.errors import EstimatorError
 from chanest_xr.estimators.protocol import Grid, Output
 from chanest_xr.learn.distributed import launched_ranks
 from chanest_xr.learn.models import MODELS
-from chanest_xr.networks.signature import Signature, as_names, fixed_noise
+from chanest_xr.networks.signature import TARGETS, Signature, as_names, fixed_noise
 from chanest_xr.plugins import import_named
 
 Weights = dict[str, Tensor]
@@ -90,8 +90,12 @@ def signature_of(
     network = unwrapped(network)
     declared = as_names(getattr(network, "reads", "h_input")) + as_names(getattr(network, "side_info", ()))
     own_target = getattr(network, "target", None)
-    target = target or (own_target if isinstance(own_target, str) else "channel")
-    return Signature(tuple(dict.fromkeys(declared)) if reads is None else as_names(reads), target, normalize)
+    if isinstance(own_target, str) and own_target in TARGETS:
+        if target not in (None, own_target):
+            raise EstimatorError(f"target is {target}, but {type(network).__name__} gives {own_target}.")
+        target = own_target
+    reads = tuple(dict.fromkeys(declared)) if reads is None else as_names(reads)
+    return Signature(reads, target or "channel", normalize)
 
 
 def response(network: nn.Module, signature: Signature, grid: Grid, device: torch.device) -> list[float]:

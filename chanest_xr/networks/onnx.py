@@ -1,6 +1,5 @@
 """Scores networks from ONNX files: other people's, and those that `learn.export_onnx` wrote."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -59,7 +58,6 @@ class OnnxEstimator(NetworkEstimator):
             raise EstimatorError(f"axes is {axes}, but must be sample, and then {', '.join(AXES[1:])} in any order.")
         self._model = model
         self._order = [AXES.index(axis) for axis in axes]
-        self.fingerprint = hashlib.sha256(model + repr((axes, signature)).encode()).hexdigest()
         inputs = [each.name for each in self._session.get_inputs()]
         if len(inputs) != len(signature.reads):
             raise EstimatorError(

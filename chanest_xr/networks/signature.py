@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from chanest_xr.arrays import FloatArray
+from chanest_xr.dataset.labels import has
 from chanest_xr.dataset.streaming import Block
 from chanest_xr.draws import Stream, uniform
 from chanest_xr.errors import EstimatorError, NotApplicable
@@ -134,7 +135,7 @@ class Signature:
         return self.target == "bits" or bool({"h_pilot", *FROM_THE_FRAME} & set(self.reads))
 
     def with_examples(self, dataset: xr.Dataset) -> Self:
-        known = [name for name in self.conditions if name in dataset]
+        known = [name for name in self.conditions if has(dataset, name)]
         return replace(self, examples={name: dataset[name][:1].to_numpy().tolist()[0] for name in known})
 
     def output_shape(self, grid: Grid) -> tuple[int, int, int]:

@@ -1,9 +1,11 @@
 """A folder holds one run, an estimator owns its weights, and no sample that a network saw is forgotten."""
 
 import copy
+import json
+import pickle
 import shutil
 import sys
-from functools import partial
+from functools import partial, wraps
 
 import numpy as np
 import pytest
@@ -218,7 +220,7 @@ def test_a_run_of_format_1_is_fine_tuned_and_not_resumed(tmp_path):
 
 def test_a_run_of_format_2_loads_and_resumes(tmp_path):
     shutil.unpack_archive(ROOT / "tests/formats/checkpoints.zip", tmp_path)
-    folder, ds = tmp_path / "format_2", tiny(seed=1, pilots={"symbols": [2, 11], "subcarrier_step": 4})
+    folder, ds = tmp_path / "format_2", cx.open_dataset(tmp_path / "format_2_data.zarr")
     loaded = learn.load_checkpoint(folder, two_layers())
     errors = (cx.estimate(ds, loaded) - ds.h_true).chanest.sel(split="validation")
     assert float((errors**2).mean()) == pytest.approx(min(history(folder, "validation_loss")), rel=1e-5)
@@ -228,3 +230,115 @@ def test_a_run_of_format_2_loads_and_resumes(tmp_path):
     learn.train(ds, earlier, folder, epochs=3, learning_rate=0.01, scheduler=decaying(0.5))
     learn.train(ds, earlier, tmp_path / "unbroken", epochs=3, learning_rate=0.01, scheduler=decaying(0.5))
     np.testing.assert_allclose(history(folder), history(tmp_path / "unbroken"), rtol=1e-2)
+
+
+def test_a_run_of_format_3_loads(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/formats/checkpoint_3.zip", tmp_path)
+    ds = tiny(seed=2, payload="qpsk", frame={"slots": 2})
+    loaded = learn.load_checkpoint(tmp_path / "format_3", two_layers())
+    assert loaded.whole_frame and loaded.signature.target == "bits" and seen(loaded, ds) == 36
+    row = cx.benchmark(ds, cx.from_onnx(tmp_path / "format_3.onnx")).table.iloc[0]
+    assert row.ber == cx.benchmark(ds, loaded).table.ber.item()
+
+
+def each_damage(value):
+    """Yield copies of nested JSON in which one entry is missing or of another type."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            missing = copy.copy(value)
+            del missing[key]
+            yield missing
+            for other in (None, "text", [[]], -1, *each_damage(value[key])):
+                changed = copy.copy(value)
+                changed[key] = other
+                yield changed
+
+
+def test_a_damaged_description_gives_a_message(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/formats/checkpoints.zip", tmp_path)
+    folder, network = tmp_path / "format_2", two_layers()
+    file = folder / "checkpoint.json"
+    whole, refused = json.loads(file.read_text()), 0
+    for text in ["", "[]", "{", *map(json.dumps, each_damage(whole))]:
+        file.write_text(text)
+        try:
+            training_text(learn.load_checkpoint(folder, network).trained_on)
+        except EstimatorError:
+            refused += 1
+    assert refused > 100
+
+
+class Complex(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(torch.tensor(0.5 + 0.5j, dtype=torch.complex128))
+
+    def forward(self, h_input):
+        return torch.view_as_real(self.gain * torch.complex(*h_input.double().unbind(dim=1))).movedim(-1, 1)
+
+
+def test_weights_of_a_type_that_safetensors_lacks(tmp_path):
+    for name, epochs in [("whole", 2), ("resumed", 1), ("resumed", 2)]:
+        learn.train(tiny(), Complex, tmp_path / name, epochs=epochs, learning_rate=0.1)
+    whole, resumed = (learn.load_checkpoint(tmp_path / name).model.gain for name in ("whole", "resumed"))
+    assert whole.dtype == torch.complex128 and whole == resumed != 0.5 + 0.5j
+
+    sparse = Gain()
+    sparse.register_buffer("table", torch.eye(2).to_sparse())
+    with pytest.raises(EstimatorError, match=r"table is a torch\.sparse_coo"):
+        learn.train(tiny(), sparse, tmp_path / "sparse")
+    assert not (tmp_path / "sparse").exists()
+
+
+def doubled(function):
+    return wraps(function)(lambda values: 2 * function(values))
+
+
+@pytest.mark.parametrize(("replace_forward", "factor"), [
+    pytest.param(lambda net: torch.compile(net.forward, backend="eager"), 1, marks=pytest.mark.slow),
+    (lambda net: lambda values: net.gain * values, 1),
+    (lambda net: doubled(net.forward), 2),
+    (lambda net: eval("lambda values: net.gain * values", {"net": net}), 1),
+])  # fmt: skip
+def test_an_estimator_owns_the_weights_behind_a_replaced_forward(replace_forward, factor):
+    ds, module = tiny(), Gain()
+    module.forward = replace_forward(module)
+    estimator = learn.as_estimator(module, trained_on="unknown")
+    nn.init.zeros_(module.gain)
+    np.testing.assert_allclose(cx.estimate(ds, estimator), factor * ds.h_input)
+
+
+def test_a_module_that_we_have_had_is_pickled_without_us_and_remembers_its_samples():
+    ds, module = tiny(), two_layers()
+    learn.as_estimator(module, trained_on=ds)
+    pickled = pickle.dumps(module)
+    assert b"chanest_xr" not in pickled
+    assert seen(learn.as_estimator(pickle.loads(pickled), trained_on="unknown"), ds) == 40
+
+
+class Applying(nn.Module):
+    """Applies a function to 28 rows of 12."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, h_input):
+        self.function(h_input.flatten(1, 2))
+        return h_input
+
+
+@pytest.mark.parametrize(("function", "flops"), [
+    (nn.LSTM(12, 5, num_layers=2, batch_first=True), 2 * 28 * 4 * 5 * (12 + 5 + 5 + 5)),
+    (nn.GRU(12, 5, batch_first=True, bidirectional=True), 2 * 28 * 2 * 3 * 5 * (12 + 5)),
+    (lambda rows: (rows + 0j) @ torch.ones(12, 7, dtype=torch.complex64), 8 * 28 * 12 * 7),
+    (lambda rows: rows[0] @ torch.ones(12), 2 * 28 * 12),
+    (nn.Sequential(nn.BatchNorm1d(28), nn.PReLU(), nn.Upsample(scale_factor=2, mode="linear"), nn.MaxPool1d(2)), 0),
+    (lambda rows: torch.linalg.solve(rows[:, :12], rows[:, 12:24]), None),
+    (lambda rows: torch.linalg.svd(rows), None),
+    (lambda rows: torch.cdist(rows[:, :3], rows[:, :3]), None),
+    (lambda rows: torch.linalg.matrix_exp(rows[:, :12]), None),
+    (lambda rows: torch.cholesky_inverse(rows[:, :12]), None),
+])  # fmt: skip
+def test_flops_are_right_or_not_given(function, flops):
+    assert learn.as_estimator(Applying(function), trained_on=tiny()).flops == flops

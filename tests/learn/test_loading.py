@@ -1,4 +1,7 @@
+import multiprocessing
 import pickle
+import subprocess
+import sys
 from itertools import islice
 
 import numpy as np
@@ -147,3 +150,36 @@ def test_data_persisted_on_a_cluster_feeds_a_loader_with_workers():
         assert sorted(samples(loader)) == kept.sample.values.tolist()
         with pytest.raises(DataError, match="persisted on a Dask cluster"):
             list(DataLoader(loader.dataset, batch_size=None, num_workers=1))
+
+
+def test_workers_last_from_epoch_to_epoch_and_end_with_the_loader():
+    def children():
+        return {child.pid for child in multiprocessing.active_children()}
+
+    before, options = children(), {"fields": ("seed", "h_true", "profile"), "batch_size": 4}
+    alone, loader = (learn.fresh_loader(small(), workers=workers, **options) for workers in (0, 2))
+    started = []
+    for _ in range(2):
+        expected = {int(seed): h_true for batch in alone for seed, h_true in zip(*batch[:2], strict=True)}
+        # All are kept until the end, so a batch whose memory was used again would show.
+        given = {int(seed): h_true for batch in list(loader) for seed, h_true in zip(*batch[:2], strict=True)}
+        torch.testing.assert_close(given, expected)
+        started.append(children() - before)
+    assert len(started[0]) == 2 and started[0] == started[1]
+
+    outer = [(batch[0], number or next(iter(loader))) for number, batch in enumerate(loader)]
+    assert sorted(samples(outer)) == sorted(samples(alone)) and len(samples(pickle.loads(pickle.dumps(loader)))) == 60
+    del loader, outer
+    assert children() == before
+
+
+@pytest.mark.slow
+def test_workers_need_no_main_guard_where_processes_are_spawned(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import multiprocessing\n"
+        "multiprocessing.set_start_method('spawn')\n"
+        "from chanest_xr import learn\n"
+        "print(sum(len(h_true) for _, h_true in learn.fresh_loader('chanest_tiny', workers=2)))\n"
+    )
+    printed = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
+    assert int(printed) == cx.Recipe.load("chanest_tiny").samples

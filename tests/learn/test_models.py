@@ -3,6 +3,7 @@ import pytest
 
 import chanest_xr as cx
 from chanest_xr.dataset.observations import grid_of
+from chanest_xr.errors import NotApplicable
 from tests.support import as_complex, error_db, recipe, small
 
 torch = pytest.importorskip("torch")
@@ -25,8 +26,7 @@ def network_and_arguments(name, **overrides):
     ds = cx.simulate(small(samples=2, **overrides))
     torch.manual_seed(0)
     model = MODELS[name](grid_of(ds)).eval()
-    names = [model.reads] if isinstance(model.reads, str) else model.reads
-    return model, [torch.tensor(ds[name].values.T, dtype=torch.float32) for name in names]
+    return model, list(next(iter(learn.loader(ds, fields=model.reads, shuffle=False))))
 
 
 @pytest.mark.parametrize(("name", "count"), [("paper_cnn", 76_226), ("reesnet", 52_466), ("helena", 116_290)])
@@ -43,9 +43,9 @@ def with_fixed_weights(model):
     return model
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", MODELS)
 def test_every_weight_reaches_the_output(name):
-    model, arguments = network_and_arguments(name, antennas={"rx": 2})
+    model, arguments = network_and_arguments(name, antennas={"rx": 2}, payload="qpsk")
     with_fixed_weights(model)(*arguments).square().mean().backward()
     idle = [key for key, weight in model.named_parameters() if weight.grad is None or not weight.grad.any()]
     assert idle == []
@@ -171,3 +171,37 @@ def test_the_loss_falls(tmp_path, name, crop):
     ds = cx.simulate(small(samples=160, scenario={"snr_db": 15, "delay_spread_ns": 50, "doppler_hz": 100}))
     learn.train(ds, name, tmp_path, epochs=3, crop=crop, batch_size=8)
     assert history(tmp_path)[-1] < 0.8 * history(tmp_path)[0]
+
+
+def test_delay_net_is_finite_and_accurate_in_float16():
+    ds = cx.simulate(recipe(samples=4, scenario={"snr_db": 60, "doppler_hz": 10, "delay_spread_ns": 30}))
+    h_pilot, h_true = next(iter(learn.loader(ds, fields=("h_pilot", "h_true"))))
+    with torch.no_grad(), torch.autocast("cpu", torch.float16):
+        assert error_db(learn.shipped_estimator(device="cpu").model(h_pilot).numpy(), h_true.numpy()) < -25
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_buffers_are_contiguous_as_nccl_needs(name):
+    model, _ = network_and_arguments(name, antennas={"tx": 2, "rx": 2}, payload="qpsk")
+    assert all(buffer.is_contiguous() for buffer in model.buffers())
+
+
+@pytest.mark.parametrize(("overrides", "reason"), [
+    ({"carrier__subcarrier_spacing_khz": 15, "scenario__doppler_hz": 1300}, "Doppler up to 1,250 Hz"),
+    ({"impairments__frequency_offset_hz": -2500}, "frequency offset up to 2,000 Hz"),
+    ({"antennas__tx": 2, "precoding": {"layers": 1, "bundle": 4}}, "bundles"),
+    ({"pilots": {"elements": [[2, 0], [11, 2]], "period": 4}}, "DM-RS or a comb"),
+    ({"pilots": {"superimposed": 0.1}, "payload": "qpsk"}, "DM-RS or a comb"),
+    ({"waveform": "otfs", "payload": "qpsk"}, "DM-RS or a comb"),
+])  # fmt: skip
+def test_the_shipped_weights_say_what_they_cannot_serve(overrides, reason):
+    with pytest.raises(NotApplicable, match=reason):
+        cx.estimate(cx.simulate(recipe(samples=2, **overrides)), "delay_net").load()
+
+
+def test_the_shipped_weights_serve_boosted_pilots():
+    def estimate(**overrides):
+        return cx.estimate(cx.simulate(recipe(samples=3, **overrides)), "delay_net").values
+
+    boosted = estimate(dmrs__groups_without_data=3, scenario__snr_db=10)
+    assert error_db(boosted, estimate(scenario__snr_db=10 + 10 * np.log10(3))) < -60

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from functools import partial
@@ -11,6 +12,7 @@ from tests.support import CHANEST, as_complex, chanest, small, start, wait_until
 
 torch = pytest.importorskip("torch")
 from chanest_xr import learn  # noqa: E402
+from chanest_xr.learn.modules import pick_device, seeded  # noqa: E402
 from tests.learn.networks import Gain, history, seen, tiny, two_layers  # noqa: E402
 
 schedules = torch.optim.lr_scheduler
@@ -256,3 +258,49 @@ def test_without_torch_train_prints_the_install_line(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1 and 'pip install "chanest_xr[torch]"' in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_tiny_amplitudes_train_as_well_as_unit_ones(tmp_path):
+    ds = tiny(scenario__snr_db=10)
+    h_input, h_true = (
+        as_complex(ds[name].values.transpose(2, 3, 0, 1))[0, :, None, None] for name in ("h_input", "h_true")
+    )
+
+    def nmse_db(amplitude, **options):
+        own = cx.from_arrays(amplitude * h_input, amplitude * h_true, split=ds.split.values)
+        folder = tmp_path / f"{amplitude}{len(options)}"
+        trained = learn.train(own, two_layers, folder, epochs=3, batch_size=2, learning_rate=0.03, **options)
+        return cx.benchmark(own, trained).table.nmse_db.item(), trained.signature.normalize
+
+    (usual, usual_is_scaled), (small_ones, is_scaled) = nmse_db(1), nmse_db(0.004)
+    assert is_scaled and not usual_is_scaled and small_ones < usual + 1 < nmse_db(0.004, normalize=False)[0] - 1
+
+
+def test_the_bar_shows_the_losses(tmp_path, monkeypatch):
+    screen, counts = io.StringIO(), []
+    monkeypatch.setattr("chanest_xr.progress._watched_stream", lambda: screen)
+    learn.train(tiny(), Gain, tmp_path, epochs=1, progress=False)
+    learn.train(tiny(), Gain, tmp_path, epochs=2, progress=lambda *count: counts.append(count))
+    assert counts == [(3, 4), (4, 4)] and not screen.getvalue()
+    learn.train(tiny(), Gain, tmp_path, epochs=3)
+    losses = f"loss {history(tmp_path)[-1]:.4g}, validation {history(tmp_path, 'validation_loss')[-1]:.4g}"
+    assert "6/6" in screen.getvalue() and losses in screen.getvalue()
+
+
+def test_ranks_on_a_mac_use_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert pick_device().type == "cpu"
+
+
+def test_seeding_touches_only_the_device_in_use_and_restores_it(monkeypatch):
+    states = {"cuda:0": "first", "cuda:1": "second"}
+    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device: states[str(device)])
+    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda state, device: states.update({str(device): state}))
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", lambda seed: states.update(dict.fromkeys(states, seed)))
+    monkeypatch.setattr(torch, "Generator", lambda device, on_cpu=torch.Generator: on_cpu())
+    with seeded(torch.device("cuda:1"), 3):
+        assert states["cuda:0"] == "first" and isinstance(states["cuda:1"], torch.Tensor)
+    assert states == {"cuda:0": "first", "cuda:1": "second"}
