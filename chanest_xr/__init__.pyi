@@ -20,6 +20,7 @@ from .estimators.robust_mmse import RobustMmse as RobustMmse
 from .exchange.files import export_file as export_file
 from .exchange.files import import_file as import_file
 from .generation.run import generate as generate
+from .networks.onnx import from_onnx as from_onnx
 from .opening import open_dataset as open_dataset
 from .recipe import Recipe as Recipe
 from .releases.publishing import publish as publish
