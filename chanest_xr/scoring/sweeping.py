@@ -207,7 +207,7 @@ class _Run:
                     point.evaluation.succeeded(estimator.name, outcome)
         identities = {each.name: self.folder.identity_of(each) for each in self.estimators} if self.folder else {}
         training = self.training if any(estimator.needs_fit for estimator in self.estimators) else None
-        results = {}
+        results: dict[tuple[Label, ...], Results] = {}
         try:
             for start in range(0, len(points), _POINTS_AT_ONCE):
                 group = points[start : start + _POINTS_AT_ONCE]
