@@ -168,3 +168,10 @@ def test_texts_that_h5py_saved_again_as_strings(tmp_path, kind, shape):
             del file[name]
             file[name] = np.array(text, kind)
     assert cx.import_file(tmp_path / "theirs.h5", tmp_path / "again.zarr").identical(expected)
+
+
+def test_a_missing_speed_follows_from_the_doppler(tmp_path):
+    write_as_the_authors_do(tmp_path / "theirs.h5", 5)
+    remove("logs/speedLog_mps")(tmp_path / "theirs.h5")
+    ds = cx.import_file(tmp_path / "theirs.h5", tmp_path / "ours.zarr")
+    np.testing.assert_allclose(ds.doppler / ds.speed, 23.3495, rtol=1e-5)

@@ -61,3 +61,11 @@ def test_importing_mat_io_leaves_pandas_as_it_was():
         "print(pd.get_option('future.infer_string'))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+def test_the_authors_logs_of_quality_are_of_the_first_link(tmp_path):
+    ds = cx.simulate(small(samples=4, antennas__rx=2))
+    noisy, truth = (ds.chanest.complex(name).values[:, 0, 0] for name in ("h_input", "h_true"))
+    with h5py.File(cx.export_file(ds, tmp_path / "out.h5")) as file:
+        expected = np.sum(abs(noisy - truth) ** 2, axis=(1, 2)) / np.sum(abs(truth) ** 2, axis=(1, 2))
+        np.testing.assert_allclose(file["logs/nmseH11Log"][0], expected, rtol=1e-3)

@@ -129,3 +129,20 @@ def test_an_interferer_has_the_samples_delays_and_powers_but_its_own_rays():
     np.testing.assert_array_equal(interfering.delays, own.delays)
     np.testing.assert_allclose(*(np.sum(abs(paths.amplitudes) ** 2, axis=-1) for paths in (interfering, own)))
     assert (interfering.shifts != own.shifts)[own.amplitudes[:, :, 0] != 0].all()
+
+
+def test_rays_through_a_wall_arrive_level_and_leave_with_the_offset():
+    source = urban("UMa").sources["UMa"]
+    place, users = source.environment, drop_users(source.environment, np.arange(3000))
+    users, state = users.at(np.flatnonzero(~users.unobstructed)), place.states["outdoor_to_indoor"]
+    scale, direct = draw_large_scale(place, state, users), direct_angles_deg(place.layout, users)
+    _, _, zod, zoa = cluster_angles_deg(state, scale, draw_clusters(state, scale, users.seeds), direct, users.seeds)
+    # Without the wall, arrivals would be 7° higher. The offset of departure is about 3°.
+    assert np.median(zoa) == pytest.approx(90, abs=0.5)
+    assert np.median(zod - (direct[2] + scale.zod_offset_deg)[:, None]) == pytest.approx(0, abs=0.1)
+
+    fields = np.abs(source.rays(state, users.at(np.arange(100)), users.seeds[:100]).transfer).reshape(-1, 4)
+    fields = fields[fields[:, 0] > 0]
+    # Table 7.5-6 gives the cross-polarisation ratio.
+    ratios_db = 20 * np.log10(fields[:, 0] / fields[:, 1])
+    assert (ratios_db.mean(), ratios_db.std()) == pytest.approx((9, 5), abs=0.15)
