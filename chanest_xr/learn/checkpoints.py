@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import safetensors.torch
@@ -39,6 +40,12 @@ class Settings(BaseModel):
     target: str = "channel"
 
 
+class Earlier(BaseModel):
+    trained_on: dict[str, Any] | str
+    budget: str | None
+    run: str | None
+
+
 class Description(BaseModel):
     """The content of `checkpoint.json`. What an older format lacks has its default."""
 
@@ -56,8 +63,8 @@ class Description(BaseModel):
     data: dict[str, Any]
     """Tells its training and validation samples from any others."""
     trained_on: dict[str, Any] | str
-    earlier: list[dict[str, Any]]
-    """The records of the training that its starting weights had."""
+    earlier: list[Earlier]
+    """The training that its starting weights had."""
     budget: str | None = None
     history: list[dict[str, float]] = []
 
@@ -84,9 +91,7 @@ class Description(BaseModel):
         if grid.frame and (grid.frame.shape != (grid.symbols, grid.subcarriers) or len(grid.frame.known) != grid.tx):
             raise ValueError
         Signature(self.reads or ("h_input",), self.settings.target).output_shape(grid)
-        for record in self.earlier:
-            Training(**TypeAdapter(dict[str, dict[str, Any] | str | None]).validate_python(record))
-        training_text({"earlier": [self.trained_on, *(record["trained_on"] for record in self.earlier)]})
+        training_text({"earlier": [self.trained_on, *(each.trained_on for each in self.earlier)]})
         return self.model_copy(update={"grid": grid.to_dict()})
 
     def write(self, folder: Location) -> None:
@@ -151,10 +156,11 @@ def _read_lineage(folder: Location, description: Description) -> Lineage:
     names = _key_names(len(description.earlier))
     if set(names) != set(keys):
         raise EstimatorError(f"{folder} does not say which samples its network saw: {SAMPLES} is missing or damaged.")
-    records = [*description.earlier, description.model_dump(include={"trained_on", "budget", "run"})]
+    records = [each.model_dump(include=set(Earlier.model_fields)) for each in (*description.earlier, description)]
     return tuple(Training(**each, keys=keys[name].numpy().copy()) for each, name in zip(records, names, strict=True))
 
 
+@cache
 def _has_type(dtype: torch.dtype) -> bool:
     try:
         safetensors.torch.load(safetensors.torch.save({"test": torch.empty(1, dtype=dtype)}))
@@ -165,10 +171,9 @@ def _has_type(dtype: torch.dtype) -> bool:
 
 def storable(tensors: Mapping[str, Any]) -> tuple[dict[str, Tensor], list[str]]:
     """Return tensors as safetensors takes them, and the names of the complex ones that became pairs of reals."""
-    lacking = {dtype for dtype in {getattr(each, "dtype", None) for each in tensors.values()} if not _has_type(dtype)}
     for name, value in tensors.items():
         is_dense = isinstance(value, Tensor) and value.layout == torch.strided
-        if not is_dense or (value.dtype in lacking and not value.is_complex()):
+        if not is_dense or not (value.is_complex() or _has_type(value.dtype)):
             kind = f"{value.layout} tensor of {value.dtype}" if isinstance(value, Tensor) else type(value).__name__
             raise EstimatorError(
                 f"The model's {name} is a {kind}, which safetensors cannot hold. Make it a dense tensor of a usual "
@@ -176,7 +181,7 @@ def storable(tensors: Mapping[str, Any]) -> tuple[dict[str, Tensor], list[str]]:
             )
     # Cloning parts weights that are tied to each other, which safetensors refuses.
     own = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
-    pairs = [name for name, value in own.items() if value.dtype in lacking]
+    pairs = [name for name, value in own.items() if not _has_type(value.dtype)]
     return own | {name: torch.view_as_real(own[name]) for name in pairs}, pairs
 
 

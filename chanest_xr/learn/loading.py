@@ -196,7 +196,7 @@ class Loader(DataLoader[Batch]):
         yield from map(pool.dataset.read, pool)
         self._idle_pools.append(pool)
 
-    def _new_pool(self) -> DataLoader[int]:
+    def _new_pool(self) -> Any:
         return DataLoader(
             _Workers(self.dataset.plan, self.num_workers),
             batch_size=None,

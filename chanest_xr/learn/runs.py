@@ -14,7 +14,7 @@ from torch import nn
 from chanest_xr.dataset.provenance import Lineage, Training
 from chanest_xr.errors import EstimatorError
 from chanest_xr.learn import checkpoints
-from chanest_xr.learn.checkpoints import BEST_WEIGHTS, DESCRIPTION, RESUME_STATE, Checkpoint, Description
+from chanest_xr.learn.checkpoints import BEST_WEIGHTS, DESCRIPTION, RESUME_STATE, Checkpoint, Description, Earlier
 from chanest_xr.learn.distributed import on_first_rank
 from chanest_xr.learn.modules import copy_of, load_weights, nearly_equal, response, weights_of, with_weights
 from chanest_xr.learn.train_loop import TrainLoop
@@ -103,7 +103,7 @@ class Run:
         # A module that has been in this very run is resumed, and not fine-tuned.
         earlier = tuple(each for each in earlier if each.run != run)
         self.lineage = (*earlier, replace(training, run=run))
-        records = [each.record for each in earlier]
+        records = [Earlier(**each.record) for each in earlier]
         self._description = Description(run=run, trained_on=training.trained_on, earlier=records, **wanted)
         self.history: list[dict[str, float]] = []
         self._lacks_state = False

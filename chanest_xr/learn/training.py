@@ -40,6 +40,7 @@ from chanest_xr.store.location import Location
 OnEpoch = Callable[[int, dict[str, float]], None]
 _USUAL_RMS = (0.25, 4.0)
 _SAMPLES_FOR_RMS = 32
+_VALUES_FOR_RMS = 4_000_000
 # Showing a loss waits for the device.
 _UPDATES_PER_NOTE = 20
 
@@ -200,10 +201,11 @@ def _check_counts(**counts: int | None) -> None:
 
 def _has_unusual_scale(dataset: xr.Dataset, fields: Sequence[str]) -> bool:
     """Initial weights and learning rates suit channels of about unit power. The input's power also holds the noise."""
-    name = "h_true" if "h_true" in dataset and {"h_true", "bits"} & set(fields) else "h_input"
     if "h_input" not in dataset:
         return False
-    first = np.flatnonzero(in_split(dataset, "train"))[:_SAMPLES_FOR_RMS]
+    name = "h_true" if "h_true" in dataset and {"h_true", "bits"} & set(fields) else "h_input"
+    samples = np.clip(_VALUES_FOR_RMS * dataset.sizes["sample"] // dataset[name].size, 1, _SAMPLES_FOR_RMS)
+    first = np.flatnonzero(in_split(dataset, "train"))[:samples]
     typical = np.median(rms(Stream(dataset, [name]).read(first)[name]))
     return not _USUAL_RMS[0] <= typical <= _USUAL_RMS[1]
 

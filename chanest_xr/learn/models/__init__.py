@@ -2,10 +2,9 @@
 
 from torch import nn
 
-from chanest_xr.learn.models.adafortitran import AdaFortiTran
-from chanest_xr.learn.models.cnns import Helena, PaperCnn, ReEsNet
 from chanest_xr.learn.models.deep_rx import DeepRx
 from chanest_xr.learn.models.delay_net import DelayNet
+from chanest_xr.learn.models.published import AdaFortiTran, Helena, PaperCnn, ReEsNet
 
 MODELS: dict[str, type[nn.Module]] = {
     "paper_cnn": PaperCnn,

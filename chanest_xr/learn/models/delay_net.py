@@ -37,7 +37,10 @@ class _Beliefs:
 
 
 class DelayNet(nn.Module):
-    """With `tables` false, it does without the TDL tables as a prior."""
+    """With `tables` false, it does without the TDL tables as a prior, as in a tenth of the shipped weights' training.
+
+    A sample's links share what they find of the delays, but it does not use antenna correlation.
+    """
 
     reads = "h_pilot"
     cpu_batch_elements = 140_000
