@@ -1,115 +1,122 @@
 """Pathfinder, the estimator `best`: Bayesian inference over propagation paths, from the raw pilots alone.
 
-1. `antennas` turns the receive antennas into their modes.
-2. `pursuit` proposes paths that it finds in the pilots, `templates` proposes stretched and shifted 3GPP profiles, and
-   `diffuse` proposes envelopes with no paths.
-3. `posterior` weighs every proposal and every one of the `motions` by its `evidence`, and averages their estimates.
-4. `leakage` reads how fast the paths change from the interference, and the posterior is taken again.
-5. `faint` softens the pursuit's decisions.
+This file cuts a frame into *patches*, inside which the channel is smooth. `inference` estimates them, and names the
+steps that follow.
 """
 
-import copy
 import threading
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from chanest_xr.arrays import ComplexArray
-from chanest_xr.estimators.pathfinder.antennas import AntennaModes, antenna_modes
-from chanest_xr.estimators.pathfinder.diffuse import Diffuse
-from chanest_xr.estimators.pathfinder.faint import FaintPaths
-from chanest_xr.estimators.pathfinder.geometry import Geometry
-from chanest_xr.estimators.pathfinder.hypotheses import Estimate, Hypotheses
-from chanest_xr.estimators.pathfinder.leakage import Leakage
-from chanest_xr.estimators.pathfinder.motions import motions
-from chanest_xr.estimators.pathfinder.paths import PathHypotheses, path_hypotheses
-from chanest_xr.estimators.pathfinder.posterior import Posterior
-from chanest_xr.estimators.pathfinder.pursuit import Pursuit
-from chanest_xr.estimators.pathfinder.templates import Templates
+from chanest_xr.arrays import ComplexArray, IntArray
+from chanest_xr.errors import NotApplicable
 from chanest_xr.estimators.protocol import Grid, Observation
+from chanest_xr.phy.pilots import Lattice
 
-SECOND_LOOKS = 4
-"""So many hypotheses are weighed again with the slopes."""
-MOST_ABSORBED = 0.4
-"""An estimate that takes in more of the noise has taken in the interference too, and leaves none to read."""
-LEAST_SLOPE_GAIN = 0.01
-"""Pilots that leak less into each other say nothing of the slopes."""
-OVERFITTED_SHARE = 0.05
-"""About so much of the pilots' power that the pursuit explains is noise."""
+if TYPE_CHECKING:
+    from chanest_xr.estimators.pathfinder.inference import Inference
+
+MOST_POSITIONS = 64
+"""A frame with more pilot positions in time is filtered in several runs of slots, which keeps the cost linear."""
 
 
-class _Stages:
-    """All that is the same for every sample on one grid."""
+@dataclass(frozen=True, eq=False)
+class Patches:
+    """Pieces of a frame with their pilots in the same places: a bundle by a run of slots each.
 
-    def __init__(self, grid: Grid) -> None:
-        # The stages outlive this call, so they must not share arrays with a grid that its owner could change.
-        self._grid = copy.deepcopy(grid)
-        self._geometry = geometry = Geometry(self._grid)
-        self._pursuit = Pursuit(geometry)
-        self._diffuse = Diffuse(geometry)
-        self._faint = FaintPaths(geometry)
-        self._leakage = Leakage(self._grid)
-        self._reads_slopes = grid.interference and self._leakage.slope_gain > LEAST_SLOPE_GAIN
-        self._of_gains = {sight: motions(geometry, sight, None) for sight in (False, True)}
-        self._of_slopes = {sight: motions(geometry, sight, self._leakage.slope_gain) for sight in (False, True)}
+    A precoder changes between them, so each has gains of its own. All have the same delays and Doppler.
+    """
 
-    @cached_property
-    def _templates(self) -> Templates:
-        return Templates(self._geometry)
+    lattice: Lattice
+    """The pilots of one slot of a patch."""
+    starts: IntArray
+    """(bundle,): the first subcarrier."""
+    runs: IntArray
+    """(run, slot): places in the frame."""
 
-    def estimate(self, raw: ComplexArray, templates: bool) -> ComplexArray:
-        """Return (rx, tx, symbol, subcarrier) from raw pilots, (rx, tx, pilot symbol, pilot), not all zero."""
-        antennas = antenna_modes(self._geometry, self._looks(raw))
-        in_modes = np.tensordot(antennas.vectors.conj().T, raw, 1)
-        rms = np.sqrt(np.mean(np.abs(self._looks(in_modes[antennas.searched])) ** 2))
-        estimate = self._estimate_modes(in_modes / rms, antennas, templates)
-        return np.tensordot((rms * antennas.vectors).astype(np.complex64), estimate, 1)
+    def cut(self, raw: ComplexArray) -> ComplexArray:
+        """Return (sample, rx, patch, tx, pilot symbol, pilot) from (sample, rx, tx, pilot symbol, pilot)."""
+        lattice = self.lattice
+        firsts = self.starts // lattice.spacing * lattice.code_subcarriers
+        pilots = np.add.outer(firsts, np.arange(lattice.subcarriers.shape[1]))
+        symbols = np.add.outer(self.runs * len(lattice.symbols), np.arange(len(lattice.symbols)))
+        pieces = raw[..., symbols.reshape(len(self.runs), 1, -1, 1), pilots[:, None]]
+        return pieces.reshape(*raw.shape[:3], -1, *pieces.shape[-2:]).swapaxes(2, 3)
 
-    def _looks(self, raw: ComplexArray) -> ComplexArray:
-        return self._grid.pilots.average_adjacent(raw[:, self._geometry.leaders])
+    def paste(self, pieces: ComplexArray, whole: ComplexArray) -> None:
+        """Write (rx, patch, tx, symbol, subcarrier) into (rx, tx, symbol, subcarrier).
 
-    def _estimate_modes(self, raw: ComplexArray, antennas: AntennaModes, templates: bool) -> ComplexArray:
-        symbols = self._grid.symbols
-        looks = self._looks(raw)
-        families, signal = self._propose(looks[antennas.searched], templates)
-        tiers = [replace(tier, signal=signal * tier.signal) for tier in antennas.tiers]
-        posterior = Posterior(families, self._of_gains, looks, tiers)
-        if self._reads_slopes and posterior.absorbed < MOST_ABSORBED:
-            looks = self._leakage(raw, posterior.estimate(slice(symbols, None)))[:, self._geometry.leaders]
-            likeliest = posterior.likeliest(SECOND_LOOKS)
-            posterior = Posterior(likeliest, posterior.unrefuted(self._of_slopes), looks, tiers)
-        parts = [posterior.estimate(slice(symbols)), *self._softenings(posterior, looks)]
-        return Estimate.total(parts).response(self._grid.numerology)
-
-    def _propose(self, looks: ComplexArray, templates: bool) -> tuple[list[Hypotheses], float]:
-        """Return hypotheses on looks of unit power, and the share of that power which is signal."""
-        diffuse, signal, density = self._diffuse(looks)
-        correlations = self._geometry.correlations(looks)
-        proposals, noise = self._pursuit(correlations, density)
-        signal = max(signal, 1 - noise - OVERFITTED_SHARE)
-        if templates:
-            proposals += self._templates(looks, correlations, signal, noise)
-        return [diffuse, *path_hypotheses(self._geometry, proposals, noise)], signal
-
-    def _softenings(self, posterior: Posterior, looks: ComplexArray) -> Iterator[Estimate]:
-        for member in posterior.members:
-            if isinstance(member.hypotheses, PathHypotheses):
-                proposal = member.hypotheses.proposals[member.row]
-                if proposal.found:
-                    yield self._faint(member, proposal, looks)
+        A patch's symbols are those of its run, and then as many as the frame has ahead. The last run gives these.
+        """
+        symbols, width = self.lattice.shape
+        in_run = symbols * self.runs.shape[1]
+        for run, first in enumerate(symbols * self.runs[:, 0]):
+            count = pieces.shape[3] if run == len(self.runs) - 1 else in_run
+            for patch, start in enumerate(self.starts, run * len(self.starts)):
+                whole[:, :, first : first + count, start : start + width] = pieces[:, patch, :, :count]
 
 
-_cached_stages = lru_cache(maxsize=4)(_Stages)
-_making_stages = threading.Lock()
+def _runs(grid: Grid) -> IntArray:
+    """Return the runs of slots that are filtered together, (run, slot). The last may overlap the one before."""
+    frame, lattice = grid.require_frame(), grid.pilots
+    slots = len(frame.slots)
+    positions = -(-len(lattice.symbols) // lattice.code_symbols)
+    count = slots if frame.precoder_changes_by_slot else -(-slots // (MOST_POSITIONS // positions))
+    length = -(-slots // count)
+    return np.add.outer(np.minimum(length * np.arange(count), slots - length), np.arange(length))
+
+
+def _patches(grid: Grid) -> list[Patches]:
+    """Return the frame's patches by width, the narrower first, so that the wider are pasted over them.
+
+    A last bundle that is short is estimated beside as many subcarriers of each other one, to share their delays.
+    """
+    lattice, bundles = grid.pilots, grid.require_frame().bundles
+    starts = np.array([bundle.start for bundle in bundles])
+    widths = np.array([bundle.stop - bundle.start for bundle in bundles])
+    if (starts % lattice.spacing).any():
+        raise NotApplicable(
+            f"it needs the pilots in the same places of every bundle, but their step of {lattice.spacing} subcarriers "
+            f"does not divide a bundle's {widths[0]}."
+        )
+    by_width = []
+    for width in np.unique(widths).tolist():
+        numerology = replace(lattice.numerology, resource_blocks=width // 12)
+        narrow = replace(lattice, numerology=numerology, slot=0, cell_id=0)
+        if narrow.subcarriers.shape[1] < 2:
+            raise NotApplicable(f"it needs two pilots in a symbol to find delays, but {width} subcarriers hold one.")
+        by_width.append(Patches(narrow, starts[widths >= width], _runs(grid)))
+    return by_width
+
+
+@lru_cache(maxsize=32)
+def _inferences(grid: Grid) -> list["Inference"]:
+    # Numba takes long to import, so only an estimate imports it.
+    from chanest_xr.estimators.pathfinder.inference import Inference
+
+    return [Inference(grid, patches) for patches in _patches(grid)]
+
+
+_preparing = threading.Lock()
 
 
 class Pathfinder:
-    """Needs no training and no side information. With `templates=False` it does not use the 3GPP tables either."""
+    """The blind estimator `best`. It needs no training and no side information.
+
+    It takes a whole frame and predicts the slots ahead. It serves pilots on a lattice: DM-RS, combs and superimposed
+    pilots. A sample's estimate depends neither on the rest of its batch nor on the signal's scale.
+
+    Parameters
+    ----------
+    templates
+        Whether the TDL tables of TR 38.901 serve as a prior. Without them the estimator is `best_no_tables`.
+    """
 
     reads = ("h_pilot",)
-    needs_pilots = thread_safe = True
+    needs_pilots = thread_safe = whole_frame = True
 
     def __init__(self, templates: bool = True) -> None:
         self.name = "best" if templates else "best_no_tables"
@@ -117,12 +124,16 @@ class Pathfinder:
 
     def __call__(self, observation: Observation) -> ComplexArray:
         raw = observation.pilots_by_symbol
-        with _making_stages:
-            stages = _cached_stages(observation.grid)
+        with _preparing:
+            inferences = _inferences(observation.grid)
         rx, tx, subcarriers, symbols = observation.grid.shape
-        estimates = np.empty((len(raw), rx, tx, symbols, subcarriers), np.complex64)
-        for estimate, pilots in zip(estimates, raw.astype(complex), strict=True):
-            # Nothing is assumed of the scale. Silence gives silence, and NaN gives NaN.
-            peak = np.abs(pilots).max()
-            estimate[:] = stages.estimate(pilots, self._templates) if 0 < peak < np.inf else peak
+        estimates = np.zeros((len(raw), rx, tx, symbols, subcarriers), np.complex64)
+        # Silence gives silence, and NaN gives NaN.
+        is_finite = np.isfinite(raw).all(axis=(1, 2, 3, 4))
+        estimates[~is_finite] = np.nan
+        for inference in inferences:
+            by_patch = inference.patches.cut(raw)
+            for sample in np.flatnonzero(is_finite):
+                pieces = inference(by_patch[sample].astype(complex, order="C"), self._templates)
+                inference.patches.paste(pieces, estimates[sample])
         return estimates.swapaxes(-1, -2)

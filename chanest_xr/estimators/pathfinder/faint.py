@@ -4,20 +4,19 @@ Paths are taken to fall at random, at a rate that depends on their delay and pow
 out, and replaced by its posterior mean over nearby delays, their aliases, its power and its absence, while the others
 adapt. Then every delay gets the posterior mean of a further path. The changes are small, so they are added up.
 
-A *row* is one look in one mode of time, scaled to unit noise. Axes: row r, level of power l, port p, found path n,
-move o, step s. A *column* is a port of a found path.
+A *row* is one snapshot in one mode of time, scaled to unit noise. Axes: row r, level of power l, port p, found path n,
+move o, bin b. A *column* is a port of a found path.
 """
 
 import numpy as np
 import scipy.fft
-from scipy.special import softmax
 
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
-from chanest_xr.estimators.pathfinder.geometry import EARLY_SHARE, STEPS_PER_SAMPLE, Geometry
-from chanest_xr.estimators.pathfinder.hypotheses import Estimate
-from chanest_xr.estimators.pathfinder.paths import Proposal
+from chanest_xr.estimators.pathfinder.doppler import Spectra
+from chanest_xr.estimators.pathfinder.geometry import EARLY_SHARE, Geometry
+from chanest_xr.estimators.pathfinder.hypotheses import Paths
 from chanest_xr.estimators.pathfinder.posterior import Member
-from chanest_xr.estimators.windows import window_shares
+from chanest_xr.phy.ofdm import phasors
 
 LEVELS_DB = -np.arange(2.0, 44, 4.5)
 """A path's share of the signal."""
@@ -55,62 +54,83 @@ def _energy(values: ComplexArray) -> FloatArray:
 
 
 class _Found:
-    """The posterior of the found paths' gains, given rows (r, tooth) and the SNR of each row's whole signal."""
+    """The posterior of the found paths' gains, given rows (r, pilot) and the SNR of each row's whole signal."""
 
-    def __init__(self, geometry: Geometry, proposal: Proposal, rows: ComplexArray, snr: FloatArray) -> None:
+    def __init__(self, geometry: Geometry, paths: Paths, rows: ComplexArray, snr: FloatArray) -> None:
         self.geometry = geometry
-        self.steps = np.rint(proposal.delays * STEPS_PER_SAMPLE).astype(int)
-        powers = proposal.powers * window_shares(geometry.grid, proposal.delays) ** 2
-        powers[0] += proposal.direct_power
+        self.bins = np.rint(paths.delays * geometry.circle).astype(int)
+        powers = paths.powers * geometry.window_shares(paths.delays) ** 2
+        powers[0] += paths.los_power
         self.powers = powers / powers.sum()
-        self._column_steps = np.add.outer(geometry.port_steps, self.steps).ravel()
+        self._column_bins = np.add.outer(geometry.port_bins, self.bins).ravel()
 
         amplitudes = np.tile(np.sqrt(self.powers), geometry.ports)
-        strengths, modes = np.linalg.eigh(self.overlaps(self._column_steps).T * np.outer(amplitudes, amplitudes))
+        eigenvalues, modes = np.linalg.eigh(self.overlaps(self._column_bins).T * np.outer(amplitudes, amplitudes))
         self._modes = amplitudes[:, None] * modes
-        self._variances = 1 / (strengths.clip(0) + 1 / snr[:, None])
+        self._variances = 1 / (eigenvalues.clip(0) + 1 / snr[:, None])
         self.covariances = (self._modes * self._variances[:, None]) @ self._modes.conj().T
         """(r, column, column)."""
-        signatures = geometry.signatures_by_step(self._column_steps)
-        self.gains = (rows @ signatures.conj().T @ self._modes.conj() * self._variances) @ self._modes.T
-        self.residual = rows - self.gains @ signatures
+        steering = phasors(np.outer(self._column_bins / -geometry.circle, geometry.offsets)) / geometry.pilots**0.5
+        self.gains = (rows @ steering.conj().T @ self._modes.conj() * self._variances) @ self._modes.T
+        self.residual = rows - self.gains @ steering
 
-    def overlaps(self, steps: IntArray) -> ComplexArray:
-        """Return the products, (..., column), of the columns' signatures with those at some steps."""
-        return self.geometry.overlaps.take(self._column_steps - steps[..., None], mode="wrap")
+    def overlaps(self, bins: IntArray) -> ComplexArray:
+        """Return the products, (..., column), of the columns' steering vectors with those of some bins."""
+        return self.geometry.overlaps.take(self._column_bins - bins[..., None], mode="wrap")
 
     def explained(self, overlaps: ComplexArray) -> FloatArray:
-        """Return the share, (..., r), that the found paths explain of signatures with these overlaps."""
+        """Return the share, (..., r), that the found paths explain of steering vectors with these overlaps."""
         return _energy(overlaps @ self._modes.conj()) @ self._variances.T
 
 
 class _LeftOut:
-    """What the places, (n, o), to which each found path may move see once that path is left out."""
+    """The posterior with each found path in turn left out, as seen from the places, (n, o), to which it may move.
 
-    def __init__(self, found: _Found, places: IntArray, products: ComplexArray) -> None:
-        """`products` are the residual's, with the signatures of all steps: (r, p, s)."""
+    Leaving a path out is conditioning the posterior on its gains being zero.
+    """
+
+    def __init__(self, found: _Found, places: IntArray) -> None:
         self._found = found
-        port_steps, paths = found.geometry.port_steps, len(places)
-        self._own = np.arange(len(port_steps) * paths).reshape(-1, paths).T
+        self._places = places
+        paths, port_bins = len(places), found.geometry.port_bins
+        self._own = np.arange(len(port_bins) * paths).reshape(-1, paths).T
         """(n, p): each path's columns."""
-        self._overlaps = found.overlaps((places[:, None] + port_steps[:, None]).reshape(paths, -1))
-        own_covariances = found.covariances[:, self._own[:, :, None], self._own[:, None]].swapaxes(0, 1)
-        self._whitening = np.linalg.inv(np.linalg.cholesky(own_covariances))
+        self._overlaps = found.overlaps((places[:, None] + port_bins[:, None]).reshape(paths, -1))
+        """(n, p·o, column)."""
+        self._whitening = self._whiten_own_gains()
         self._influence = self._whitening @ found.covariances[:, self._own].swapaxes(0, 1)
-        """(n, r, p, column): how the posterior moves when a path's whitened gains are forced to zero."""
+        """(n, r, p, column): the covariance of a path's whitened gains with all gains."""
+        self._coupling = self._couple_to_places()
 
-        coupling = self._influence.reshape(paths, -1, self._own.size) @ self._overlaps.swapaxes(1, 2)
-        coupling = coupling.reshape(*self._influence.shape[:3], -1)
-        shape = (*coupling.shape[:3], -1)
-        restored = self._whitened(found.gains[:, self._own].swapaxes(0, 1)) @ coupling.conj()
-        self.products = products[:, :, places].transpose(2, 0, 1, 3) + restored.reshape(shape)
-        explained = found.explained(self._overlaps).swapaxes(1, 2) - _energy(coupling).sum(axis=2)
-        self.unexplained = (1 - explained).clip(0).reshape(shape)
-        """The share of each place's signature that the other paths cannot make. Both are (n, r, p, o)."""
+    def _whiten_own_gains(self) -> ComplexArray:
+        """Return the matrices, (n, r, p, p), that give each path's gains a posterior of unit variance."""
+        covariances = self._found.covariances[:, self._own[:, :, None], self._own[:, None]]
+        return np.linalg.inv(np.linalg.cholesky(covariances.swapaxes(0, 1)))
+
+    def _couple_to_places(self) -> ComplexArray:
+        """Return the covariance, (n, r, p, p·o), of a path's whitened gains with what the fit puts at its places."""
+        paths, rows, ports, columns = self._influence.shape
+        coupling = self._influence.reshape(paths, -1, columns) @ self._overlaps.swapaxes(1, 2)
+        return coupling.reshape(paths, rows, ports, -1)
 
     def _whitened(self, own_gains: ComplexArray) -> ComplexArray:
         """Return (n, r, 1, p) from each path's own gains (n, r, p)."""
         return own_gains[:, :, None] @ self._whitening.swapaxes(2, 3)
+
+    def products(self, of_residual: ComplexArray) -> ComplexArray:
+        """Return the products of the places' steering vectors with what the other paths leave: (n, r, p, o).
+
+        `of_residual` holds those of every bin with what all paths leave: (r, p, b).
+        """
+        at_places = of_residual[:, :, self._places].transpose(2, 0, 1, 3)
+        restored = self._whitened(self._found.gains[:, self._own].swapaxes(0, 1)) @ self._coupling.conj()
+        return at_places + restored.reshape(at_places.shape)
+
+    def unexplained(self) -> FloatArray:
+        """Return the share of each place's steering vector that the other paths cannot make: (n, r, p, o)."""
+        by_all = self._found.explained(self._overlaps).swapaxes(1, 2)
+        by_others = by_all - _energy(self._coupling).sum(axis=2)
+        return (1 - by_others).clip(0).reshape(*self._coupling.shape[:3], -1)
 
     def changes_of_found(self, replacements: ComplexArray) -> ComplexArray:
         """Return how all found gains change, (n, r, column), when each path gives way to gains (n, r, p, o)."""
@@ -124,68 +144,73 @@ class _LeftOut:
 class FaintPaths:
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
-        delays = (np.arange(geometry.circle) / geometry.circle + EARLY_SHARE) % 1 - EARLY_SHARE
-        self._shares = window_shares(geometry.grid, delays * geometry.size).clip(LEAST_SHARE).astype(np.float32)
-        self._subcarriers = (np.arange(geometry.grid.subcarriers) - geometry.firsts[:, None]) % geometry.circle
+        bins = np.arange(geometry.circle)
+        delays = (bins / geometry.circle + EARLY_SHARE) % 1 - EARLY_SHARE
+        is_labelled = delays >= geometry.receiver.earliest_labelled
+        self._to_label = (is_labelled / geometry.window_shares(delays).clip(LEAST_SHARE)).astype(np.float32)
+        self._subcarriers = (np.arange(geometry.subcarriers) - geometry.first_subcarriers[:, None]) % geometry.circle
+        self._port_bins = np.add.outer(geometry.port_bins, bins) % geometry.circle
         cell = (LEVELS_DB[0] - LEVELS_DB[1]) / geometry.circle
         rates = PATH_COUNT * cell * _density(delays, LEVELS_DB[:, None], SCALES[:, None, None])
         strays = (1 + np.where(delays < 0, -delays / EARLY_SCALE, delays) / 0.05) ** -6.0
-        self._rates = (rates + STRAY_RATE * strays / (strays.sum() * len(LEVELS_DB))).astype(np.float32)
+        rates += STRAY_RATE * strays / (strays.sum() * len(LEVELS_DB))
+        self._rates = rates.reshape(len(SCALES), -1).astype(np.float32)
 
-        # Delays whose signatures overlap are rival explanations of one peak.
-        overlap = sum(_energy(np.roll(geometry.overlaps, -step)) for step in geometry.port_steps)
-        # Exact aliases are no moves: only their distance from the steps would tell them apart.
-        steps = np.arange(geometry.circle)
-        told_apart = np.minimum(steps, geometry.circle - steps) <= geometry.period / 2
+        # Delays whose steering vectors overlap are rival explanations of one peak.
+        overlap = _energy(geometry.overlaps[self._port_bins]).sum(axis=0)
+        # Exact aliases are no moves: only their distance from the bins would tell them apart.
+        told_apart = np.minimum(bins, geometry.circle - bins) <= geometry.period / 2
         self._moves = np.flatnonzero((overlap > LEAST_OVERLAP) & told_apart)
         self._rivalry = scipy.fft.rfft(np.minimum(2 * overlap, 1) * (overlap > 0.1))
 
-    def __call__(self, member: Member, proposal: Proposal, looks: ComplexArray) -> Estimate:
-        """Return what to add to a member's estimate at the symbols, given looks (rx, leader, observation, tooth)."""
+    def __call__(self, member: Member, paths: Paths, spectra: Spectra, symbols: int) -> ComplexArray:
+        """Return what to add to a member's estimate: (rx·patch, layer, symbol, subcarrier)."""
         geometry = self._geometry
-        time_powers, time_modes, to_symbols = _mean_motion(member, geometry.grid.symbols)
-        signals, noises = member.by_antenna_mode()
-        rows = time_modes.T @ looks / np.sqrt(noises)[:, None, None, None]
-        snr = (signals / noises * geometry.teeth / geometry.ports)[:, None, None] * time_powers
-        by_row = np.broadcast_to(snr, rows.shape[:3]).ravel()
-        changes = self._changes(proposal, rows.reshape(-1, geometry.teeth), by_row)
+        time_powers, analysis, to_symbols = _mean_spectrum(spectra, member.weights.sum(axis=1), symbols)
+        snapshots = np.concatenate([fit.snapshots.values for fit in member.fits])
+        snapshots = snapshots.reshape(-1, *snapshots.shape[2:])
+        counts = [fit.snapshots.values[:, :, 0, 0, 0].size for fit in member.fits]
+        levels, noises = np.repeat([(fit.level, fit.noise) for fit in member.fits], counts, axis=0).T
+        rows = analysis.T @ snapshots / np.sqrt(noises)[:, None, None, None]
+        snr = np.outer(levels / noises * geometry.pilots / geometry.ports, time_powers).repeat(rows.shape[1], axis=0)
+        changes = self._changes(paths, rows.reshape(-1, geometry.pilots), snr.ravel())
 
-        spectra = scipy.fft.fft(changes / self._shares, overwrite_x=True).reshape(*rows.shape[:3], geometry.ports, -1)
-        by_leader = [spectra[:, leader].take(own, axis=-1) for leader, own in enumerate(self._subcarriers)]
-        in_modes = geometry.by_antenna(np.stack(by_leader, axis=1).swapaxes(2, 3))
-        in_modes *= np.sqrt(noises / geometry.teeth, dtype=np.float32)[:, None, None, None]
-        return Estimate(unresolved=to_symbols.astype(np.complex64) @ in_modes)
+        responses = scipy.fft.fft(changes * self._to_label).reshape(*rows.shape[:3], geometry.ports, -1)
+        by_pair = [responses[:, pair].take(own, axis=-1) for pair, own in enumerate(self._subcarriers)]
+        in_modes = geometry.by_layer(np.stack(by_pair, axis=1).swapaxes(2, 3))
+        in_modes *= np.sqrt(noises / geometry.pilots, dtype=np.float32)[:, None, None, None]
+        return to_symbols @ in_modes
 
-    def _changes(self, proposal: Proposal, rows: ComplexArray, snr: FloatArray) -> ComplexArray:
-        """Return the changes of the gains at every step: (r, p, s)."""
+    def _changes(self, paths: Paths, rows: ComplexArray, snr: FloatArray) -> ComplexArray:
+        """Return the changes of the gains in every bin: (r, p, b)."""
         geometry = self._geometry
-        found = _Found(geometry, proposal, rows, snr)
-        by_step = geometry.by_step(found.residual.astype(np.complex64))
-        products = np.stack([np.roll(by_step, -step, axis=1) for step in geometry.port_steps], axis=1)
+        found = _Found(geometry, paths, rows, snr)
+        products = geometry.by_bin(found.residual.astype(np.complex64)).take(self._port_bins, axis=1)
         ratios = np.outer(10 ** (LEVELS_DB / 10), snr).astype(np.float32)
         rates = self._likely_rates(found)
         changes = self._further_paths(products, ratios, rates)
 
-        places = np.add.outer(found.steps, self._moves) % geometry.circle
-        left_out = _LeftOut(found, places, products)
-        replacements = _replacements(left_out, ratios, rates[:, places])
+        places = np.add.outer(found.bins, self._moves) % geometry.circle
+        left_out = _LeftOut(found, places)
+        replacements = _replacements(left_out.products(products), left_out.unexplained(), ratios, rates[:, places])
         # A line of sight is beyond doubt.
-        doubted = slice(1 if proposal.direct_power else 0, None)
+        doubted = slice(1 if paths.los_power else 0, None)
         for own_places, gains in zip(places[doubted], replacements[doubted], strict=True):
             changes[:, :, own_places] += DAMPING * gains
         adapting = DAMPING * left_out.changes_of_found(replacements)[doubted].sum(axis=0)
-        np.add.at(changes.T, found.steps, adapting.reshape(len(rows), geometry.ports, -1).T)
+        np.add.at(changes.T, found.bins, adapting.reshape(len(rows), geometry.ports, -1).T)
         return changes
 
     def _likely_rates(self, found: _Found) -> FloatArray:
-        """Return the paths to expect, (l, s), averaged over the scales that suit the found ones but the strongest."""
+        """Return the paths to expect, (l, b), averaged over the scales that suit the found ones but the strongest."""
         powers_db = 10 * np.log10(found.powers[1:] + 1e-9)
-        densities = _density(found.steps[1:] / self._geometry.circle, powers_db, SCALES[:, None]) + STRAY_DENSITY
-        odds = softmax(np.log(densities).sum(axis=1)).round(6).astype(np.float32)
-        return np.tensordot(odds, self._rates, 1)
+        densities = _density(found.bins[1:] / self._geometry.circle, powers_db, SCALES[:, None]) + STRAY_DENSITY
+        log_odds = np.log(densities).sum(axis=1)
+        odds = np.exp(log_odds - log_odds.max()) + 1e-6
+        return ((odds / odds.sum()).astype(np.float32) @ self._rates).reshape(len(LEVELS_DB), -1)
 
     def _further_paths(self, products: ComplexArray, ratios: FloatArray, rates: FloatArray) -> ComplexArray:
-        """Return the posterior mean of a further path's gains, from the residual's products (r, p, s)."""
+        """Return the posterior mean of a further path's gains, from the residual's products (r, p, b)."""
         shrinks = ratios / (1 + ratios)
         costs = self._geometry.ports * np.log1p(ratios).sum(axis=1, keepdims=True)
         odds = rates * np.exp((shrinks @ _energy(products).sum(axis=1) - costs).clip(-40, 25))
@@ -193,26 +218,32 @@ class FaintPaths:
         return products * (shrinks.T @ (odds / (1 + rivals.clip(0)).astype(np.float32)))[:, None]
 
 
-def _replacements(left_out: _LeftOut, ratios: FloatArray, rates: FloatArray) -> ComplexArray:
+def _replacements(
+    products: ComplexArray, unexplained: FloatArray, ratios: FloatArray, rates: FloatArray
+) -> ComplexArray:
     """Return the posterior mean, (n, r, p, o), of what replaces each found path. Ratios are (l, r), rates (l, n, o)."""
     ratios = ratios[:, None, :, None, None]
-    spreads = 1 + ratios * left_out.unexplained.astype(np.float32)
+    spreads = 1 + ratios * unexplained.astype(np.float32)
     shrinks = ratios / spreads
-    by_row = shrinks * _energy(left_out.products).astype(np.float32) - np.log(spreads)
+    by_row = shrinks * _energy(products).astype(np.float32) - np.log(spreads)
     log_odds = by_row.sum(axis=(2, 3)) + np.log(rates)
     # The odds are against there being no path.
     peak = log_odds.max(axis=(0, 2), keepdims=True).clip(0)
     odds = np.exp((log_odds - peak).clip(-40))
     odds /= np.exp(-peak) + odds.sum(axis=(0, 2), keepdims=True)
-    return left_out.products * np.einsum("lnrpo,lno->nrpo", shrinks, odds)
+    return products * np.einsum("lnrpo,lno->nrpo", shrinks, odds)
 
 
-def _mean_motion(member: Member, symbols: int) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Return the powers and modes of the posterior's mean covariance in time, and the map from them to the symbols.
+def _mean_spectrum(
+    spectra: Spectra, weights: FloatArray, symbols: int
+) -> tuple[FloatArray, ComplexArray, ComplexArray]:
+    """Return the eigenvalues and analysis of the weighted mean covariance in time, and the map from it to the symbols.
 
-    That map carries the member's weight.
+    That map carries the sum of the weights.
     """
-    powers, modes = np.linalg.eigh(np.average(member.motions.covariances, axis=0, weights=member.weights))
+    observations = spectra.powers.shape[1]
+    crosses = (weights @ spectra.crosses.reshape(len(weights), -1)).reshape(observations, -1).T
+    powers, modes = np.linalg.eigh(crosses[symbols : symbols + observations] / weights.sum())
     strong = powers > WEAKEST_TIME_MODE
-    crosses = np.tensordot(member.weights, member.motions.crosses[:, :symbols], 1)
-    return powers[strong], modes[:, strong], crosses @ modes[:, strong] / powers[strong]
+    to_symbols = crosses[:symbols] @ modes[:, strong] / powers[strong]
+    return powers[strong], modes[:, strong].conj(), to_symbols.astype(np.complex64)

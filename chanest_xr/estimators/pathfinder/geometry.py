@@ -1,115 +1,176 @@
-"""The pilots as an instrument that measures delays. Delays are in samples, on the receiver's clock.
+"""The pilots of a patch as an instrument that measures delays. Delays are in FFT lengths, on the receiver's clock.
 
-Every antenna's pilots, its *teeth*, lie alike. Where two antennas share them by code, they are a pair of *ports*, and
-the second looks like the first with all its paths delayed by a fixed amount. The first port of each pair, or a lone
-one, is a *leader*. Each leader at each receive antenna is an independent *look* at the same delays and powers.
+Where two layers share their pilots by code, they are a pair of *ports*, and the second looks like the first with all
+its paths delayed by a fixed amount. The first port of each pair, or a lone one, gives a *snapshot* at each receive
+antenna and in each patch. All snapshots have the same delays and mean powers, and gains of their own.
 
-The teeth are symmetric about their centre, so in a basis of cosines and sines a path's signature is real.
+The pilots are symmetric about their centre, so in a basis of cosines and sines a path's steering vector is real.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.fft
 
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
-from chanest_xr.estimators.protocol import Grid
+from chanest_xr.compiling import compiled
 from chanest_xr.phy.ofdm import phasors
+from chanest_xr.phy.pilots import Lattice
 
-STEPS_PER_SAMPLE = 4
+BINS_PER_SAMPLE = 4
+"""Delays are searched in bins. The samples are those of an FFT that just holds the patch."""
+LS_SLOPE = 2.0
 EARLY_SHARE = 0.3
-LEAST_NOISE = 1e-5
-"""Relative to the pilots' power. Single-precision signatures resolve no less."""
+"""Of the delays that are searched, so many lie before the timing point."""
+
+
+@dataclass(frozen=True)
+class Receiver:
+    """What the whole carrier's receiver does to a path."""
+
+    fft_size: int
+    window: tuple[tuple[float, ...], tuple[float, ...]]
+    """Delays, and the share of the FFT window that a path fills at each. It is linear between them."""
+    earliest_labelled: float
+    """The label leaves out earlier paths."""
 
 
 class Geometry:
-    def __init__(self, grid: Grid) -> None:
-        self.grid = grid
-        self.size = grid.numerology.fft_size
-        self.circle = self.size * STEPS_PER_SAMPLE
-        """The steps in one FFT length, after which every signature repeats."""
+    def __init__(self, lattice: Lattice, receiver: Receiver) -> None:
+        self.lattice = lattice
+        self.receiver = receiver
+        self.subcarriers = lattice.numerology.subcarriers
+        self.circle = lattice.numerology.fft_size * BINS_PER_SAMPLE
+        """The bins in one FFT length, after which every steering vector repeats."""
+        self._window = np.array(receiver.window)
         self._find_ports()
-        self._lay_steps()
-        opens = grid.numerology.window_starts(grid.pilots.symbols, grid.cp_fraction)
-        middles = opens + self.size / 2 if grid.interference else grid.numerology.symbol_middles[grid.pilots.symbols]
-        self.times = middles.reshape(-1, grid.pilots.code_symbols).mean(axis=1) / self.size
-        """When each *position*, a pilot symbol or a pair of them, sees the channel, in FFT lengths."""
+        self._lay_bins()
 
     def _find_ports(self) -> None:
-        pilots = self.grid.pilots
-        self.offsets = pilots.subcarriers[0] - pilots.subcarriers[0, 0]
-        """Each tooth's distance from the first, in subcarriers."""
-        self.teeth = len(self.offsets)
+        lattice = self.lattice
+        self.offsets = lattice.subcarriers[0] - lattice.subcarriers[0, 0]
+        """Each pilot's distance from the first, in subcarriers."""
+        self.pilots = len(self.offsets)
         self.centre = float(self.offsets.mean())
-        self._upper = (self.offsets[self.teeth - self.teeth // 2 :] - self.centre) / self.size
-        self.stride = int(self.offsets[1]) if self.teeth > 1 else 1
-        antennas = np.arange(pilots.tx)
-        follows = (pilots.partners >= 0) & (pilots.partners < antennas)
-        self.leaders = antennas[~follows]
-        self.firsts = pilots.subcarriers[self.leaders, 0]
-        """Each leader's first subcarrier."""
-        self.ports = 2 if follows.any() else 1
-        self.port_delays = np.arange(self.ports) * self.size // (2 * self.stride)
-        self.port_steps = self.port_delays * STEPS_PER_SAMPLE
-        self._leader_of = np.searchsorted(self.leaders, np.where(follows, pilots.partners, antennas))
-        self._port_of = follows.astype(int)
+        self.stride = int(self.offsets[1]) if self.pilots > 1 else lattice.spacing
+        self._upper = self.offsets[self.pilots - self.pilots // 2 :] - self.centre
 
-    def _lay_steps(self) -> None:
-        """Paths are sought over the delays that the teeth tell apart, some of them before the timing point.
+        layers = np.arange(lattice.layers)
+        is_second = (lattice.partners >= 0) & (lattice.partners < layers)
+        self.first_ports = layers[~is_second]
+        self.first_subcarriers = lattice.subcarriers[self.first_ports, 0]
+        self.ports = 2 if is_second.any() else 1
+        self.port_delays = np.arange(self.ports) / (2 * self.stride)
+        self.port_bins = np.rint(self.port_delays * self.circle).astype(int)
+        self._pair_of = np.searchsorted(self.first_ports, np.where(is_second, lattice.partners, layers))
+        self._port_of = is_second.astype(int)
 
-        A lone DM-RS port tells aliases apart by the phase within a pair of teeth. Two ports use that phase up.
+    def _lay_bins(self) -> None:
+        """Paths are sought over the delays that the pilots tell apart.
+
+        A lone DM-RS port tells aliases apart by the phase within a pair of pilots. Two ports use that phase up.
         """
-        self.unambiguous = self.size / (self.stride if self.ports == 1 else self.grid.pilots.spacing)
-        self.period = int(np.ceil(self.unambiguous * STEPS_PER_SAMPLE))
-        self.span = int(self.period + self.port_steps[-1])
-        self._steps = -int(np.ceil(EARLY_SHARE * self.period)) + np.arange(self.span)
-        self.delays = self._steps[: self.period] / STEPS_PER_SAMPLE
-        self._centring = phasors(-self.centre * self._steps / self.circle)
-        self._turns = np.exp(-2j * np.pi * np.arange(self.circle) / self.circle) / self.teeth**0.5
-        self.overlaps = self.by_step(np.ones(self.teeth)) / self.teeth**0.5
-        """The product of two signatures whose phase is zero on the first tooth, by their distance round the circle."""
+        self.unambiguous = 1 / (self.stride if self.ports == 1 else self.lattice.spacing)
+        self.period = int(np.ceil(self.unambiguous * self.circle))
+        self.span = int(self.period + self.port_bins[-1])
+        self.bins = -int(np.ceil(EARLY_SHARE * self.period)) + np.arange(self.span)
+        self.delays = self.bins[: self.period] / self.circle
+        self._centring = phasors(-self.centre * self.bins / self.circle)
+        self.overlaps = self.by_bin(np.ones(self.pilots)) / self.pilots**0.5
+        """The product of two steering vectors whose phase is zero on the first pilot, by their distance in bins."""
         distances = np.arange(-self.span, self.span + 1)
         centring = np.exp(-2j * np.pi * self.centre * distances / self.circle)
         self.kernel = (self.overlaps[distances % self.circle] * centring).real
-        """The product of two real signatures, by their distance in steps, counted from −span."""
+        """The product of two real steering vectors, by their distance in bins, counted from −span."""
 
-    def by_antenna(self, values: ComplexArray) -> ComplexArray:
-        """Return (rx, tx, ...) from (rx, leader, port, ...)."""
-        return values[:, self._leader_of, self._port_of]
+    def window_shares(self, delays: FloatArray) -> FloatArray:
+        """Return the share of the FFT window that each path fills with the right symbol."""
+        return np.interp(delays, self._window[0], self._window[1])
 
-    def fold(self, looks: ComplexArray) -> ComplexArray:
-        """Return looks (..., tooth) in the real basis, shaped (tooth, ·)."""
-        by_tooth, half = looks.reshape(-1, self.teeth).T, self.teeth // 2
-        upper = by_tooth[self.teeth - half :] / np.sqrt(2)
-        lower = by_tooth[:half][::-1] / np.sqrt(2)
-        return np.ascontiguousarray(np.concatenate([upper + lower, 1j * (upper - lower), by_tooth[half : -half or 1]]))
+    def ls_errors(self, delays: FloatArray) -> FloatArray:
+        """Return roughly the error of interpolating linearly between the pilots, for a path of unit power."""
+        return np.minimum(np.square(LS_SLOPE * self.lattice.spacing * delays), 1)
 
-    def signatures(self, delays: FloatArray) -> FloatArray:
-        """Return paths' unit-length signatures in the real basis: (..., port·path, tooth) for delays (..., path)."""
-        by_port = (delays[..., None, :] + self.port_delays[:, None]).reshape(*delays.shape[:-1], -1, 1)
-        waves = phasors(by_port * self._upper) * np.float32(np.sqrt(2))
-        middle = np.ones((*waves.shape[:-1], self.teeth % 2))
-        return np.concatenate([waves.real, waves.imag, middle], axis=-1) / np.sqrt(self.teeth)
+    def by_layer(self, values: ComplexArray) -> ComplexArray:
+        """Return (·, layer, ...) from (·, pair, port, ...)."""
+        return values[:, self._pair_of, self._port_of]
 
-    def slopes(self, signatures: FloatArray) -> FloatArray:
-        """Return the derivatives of real signatures, (..., tooth), with respect to their delays."""
-        cosines, sines, middle = np.split(signatures, [len(self._upper), 2 * len(self._upper)], axis=-1)
-        return 2 * np.pi * np.concatenate([-sines * self._upper, cosines * self._upper, 0 * middle], axis=-1)
+    def fold(self, snapshots: ComplexArray) -> FloatArray:
+        """Return snapshots (..., pilot) in the real basis, shaped (pilot, ·), with real and imaginary parts in turn."""
+        return _fold(snapshots.reshape(-1, self.pilots)).view(float)
 
-    def signatures_by_step(self, steps: IntArray) -> ComplexArray:
-        """Return the unit-length signatures, (..., tooth), whose phase is zero on the first tooth."""
-        return self._turns[np.multiply.outer(steps, self.offsets) % self.circle]
+    def steering(self, delays: FloatArray) -> FloatArray:
+        """Return the paths' steering vectors, of unit length and in the real basis: (port, path, pilot)."""
+        return _steering(delays, self.port_delays, self._upper, self.pilots)
 
-    def by_step(self, looks: ComplexArray) -> ComplexArray:
-        """Return the products of looks (..., tooth) with the signature of every step round the circle."""
-        spectrum = np.zeros((*looks.shape[:-1], self.circle), np.result_type(looks, np.complex64))
-        spectrum[..., self.offsets] = looks / self.teeth**0.5
+    def steering_slopes(self, steering: FloatArray) -> FloatArray:
+        """Return the derivatives of real steering vectors, (..., pilot), with respect to their delays."""
+        half, radians = len(self._upper), 2 * np.pi * self._upper
+        slopes = np.zeros_like(steering)
+        slopes[..., :half] = -radians * steering[..., half : 2 * half]
+        slopes[..., half : 2 * half] = radians * steering[..., :half]
+        return slopes
+
+    def by_bin(self, snapshots: ComplexArray) -> ComplexArray:
+        """Return the products of snapshots (..., pilot) with the steering vector of every bin round the circle."""
+        spectrum = np.zeros((*snapshots.shape[:-1], self.circle), np.result_type(snapshots, np.complex64))
+        spectrum[..., self.offsets] = snapshots / self.pilots**0.5
         return scipy.fft.ifft(spectrum, norm="forward", overwrite_x=True)
 
-    def correlations(self, looks: ComplexArray) -> FloatArray:
-        """Return the real and imaginary products of each look and position with the real signatures: (·, span)."""
-        round_the_circle = self.by_step(looks.reshape(-1, self.teeth).astype(np.complex64))
-        values = round_the_circle.take(self._steps, axis=1, mode="wrap") * self._centring
+    def correlations(self, snapshots: ComplexArray) -> FloatArray:
+        """Return the products of the snapshots' real and imaginary parts with the real steering vectors: (·, span)."""
+        round_the_circle = self.by_bin(snapshots.reshape(-1, self.pilots).astype(np.complex64))
+        values = round_the_circle.take(self.bins, axis=1, mode="wrap") * self._centring
         return np.concatenate([values.real, values.imag])
 
     def over_ports(self, values: FloatArray) -> FloatArray:
-        """Add up, for each of `delays`, what its signature gives on each port of a pair."""
-        return values if self.ports == 1 else values[: self.period] + values[self.port_steps[1] :]
+        """Add up, for each of `delays`, what its steering vector gives on each port of a pair."""
+        return values if self.ports == 1 else values[: self.period] + values[self.port_bins[1] :]
+
+    def at_first_subcarrier(self, gains: ComplexArray, delays: FloatArray) -> ComplexArray:
+        """Return gains (·, layer, time, path) on the first subcarrier, from those of real steering vectors.
+
+        These are shaped (·, pair, port, time, path), and their phase is zero at the centre of a pair's pilots.
+        """
+        centres = self.first_subcarriers + self.centre
+        turns = centres[:, None, None, None] * delays + self.centre * self.port_delays[:, None, None]
+        return self.by_layer(gains * (np.exp(2j * np.pi * turns) / self.pilots**0.5).astype(np.complex64))
+
+
+def highest(scores: FloatArray, count: int) -> IntArray:
+    """Return where the highest scores are, the highest first."""
+    rows = np.argpartition(scores, -min(count, len(scores)))[-count:]
+    return rows[np.argsort(-scores[rows])]
+
+
+@compiled
+def _fold(snapshots: ComplexArray) -> ComplexArray:
+    count, pilots = snapshots.shape
+    half = pilots // 2
+    folded = np.empty((pilots, count), np.complex128)
+    for row in range(count):
+        folded[pilots - 1, row] = snapshots[row, half]
+        for pilot in range(half):
+            upper, lower = snapshots[row, pilots - half + pilot], snapshots[row, half - 1 - pilot]
+            folded[pilot, row] = (upper + lower) * 0.5**0.5
+            folded[half + pilot, row] = 1j * (upper - lower) * 0.5**0.5
+    return folded
+
+
+@compiled
+def _steering(delays: FloatArray, port_delays: FloatArray, upper: FloatArray, pilots: int) -> FloatArray:
+    """`upper` holds the upper half's distances from the centre. Every second of them is evenly spaced."""
+    half = len(upper)
+    steering = np.full((len(port_delays), len(delays), pilots), pilots**-0.5)
+    spacing = upper[2] - upper[0] if half > 2 else 0.0
+    for port in range(len(port_delays)):
+        for path in range(len(delays)):
+            radians = 2j * np.pi * (delays[path] + port_delays[port])
+            step = np.exp(radians * spacing)
+            for first in range(min(half, 2)):
+                wave = np.exp(radians * upper[first]) * (2 / pilots) ** 0.5
+                for pilot in range(first, half, 2):
+                    steering[port, path, pilot] = wave.real
+                    steering[port, path, half + pilot] = wave.imag
+                    wave *= step
+    return steering

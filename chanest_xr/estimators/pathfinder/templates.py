@@ -5,38 +5,36 @@ that is linear in it. Only the few best go on to the exact evidence.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-from scipy import sparse
 
-from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
-from chanest_xr.estimators.pathfinder.geometry import STEPS_PER_SAMPLE, Geometry
-from chanest_xr.estimators.pathfinder.paths import LEAST_DIRECT_SHARE, Proposal
-from chanest_xr.estimators.pathfinder.polishing import polished
-from chanest_xr.estimators.windows import window_shares
+from chanest_xr.arrays import FloatArray, IntArray
+from chanest_xr.compiling import compiled
+from chanest_xr.estimators.pathfinder.geometry import Geometry, highest
+from chanest_xr.estimators.pathfinder.hypotheses import LEAST_LOS_SHARE, Paths
 from chanest_xr.phy.profiles import TDL_NAMES, Profile, standard_profile
 
 KEPT = 8
-KEPT_WITH_SIGHT = 4
+KEPT_WITH_LOS = 4
 WIDEST_SPREAD = 0.14
 """In FFT lengths: 2.3 µs at 60 kHz."""
 SPREAD_STEP = 0.1
 """In units of the delay resolution, one over the bandwidth."""
 MOST_SPREADS = 2400
-LEVELS = np.array([2.0, 5, 15, 40, 100, 250, 600])
-"""The ratios of a look's signal energy to the noise for which scores are tabulated."""
+SNRS = np.array([2.0, 5, 15, 40, 100, 250, 600])
+"""The ratios of a snapshot's signal energy to the noise for which scores are tabulated."""
 LEAST_TIMING_ODDS = 0.01
 LEAST_WEIGHT = 0.01
 
-COARSE_MOVES = np.array([-7, -3, 3, 7])
-FINE_MOVES = np.arange(-11, 12)
-"""Both in steps: how far a timing error may have moved a template. All are tried coarsely, and the best finely."""
-REFINED = 48
-MOVED_LOG_PRIOR = np.log(0.03)
+FARTHEST_MOVE = 11
+"""In bins: how far a timing error may have moved a template. Some are moved coarsely, and the best of them finely."""
+COARSE_MOVES = (-7, -3, 3, 7)
 COARSE_SPREADS = 3
 """Only every third template is moved coarsely."""
+REFINED = 48
+MOVED_LOG_PRIOR = np.log(0.03)
 KEPT_MOVED = 3
 MOVED_MARGIN = 2
 """A moved template goes on unless its score is so far below the best one's in place."""
@@ -45,58 +43,43 @@ RELATIVE_MARGIN = 0.04
 """Any template goes on only within a margin of the best. The score is approximate, so that grows with the energy."""
 POLISHED_ABOVE = 300
 """The ratio of the signal's energy to the noise above which the grid of templates is too coarse."""
-
-
-def _spreads(geometry: Geometry) -> tuple[FloatArray, FloatArray]:
-    """Return delay spreads in samples, and their prior: uniform, with more on the short ones that are common."""
-    count = int(np.clip(WIDEST_SPREAD * geometry.grid.subcarriers / SPREAD_STEP, 8, MOST_SPREADS))
-    short = 1 / (np.arange(count) + 5)
-    return (np.arange(count) + 0.5) / count * WIDEST_SPREAD * geometry.size, 0.8 / count + 0.2 * short / short.sum()
-
-
-def _timings(profile: Profile, spreads: FloatArray) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
-    """For each path that the clock may lock on, yield some of the spreads, the clock at each, and its probability."""
-    odds = profile.powers**2 / np.sum(profile.powers**2)
-    clocks = np.rint(np.outer(spreads, profile.delays))
-    for path in np.flatnonzero((odds > LEAST_TIMING_ODDS) | (profile.delays == 0)):
-        # Paths that round to one sample are one choice of timing, which the likeliest of them stands for.
-        same = clocks == clocks[:, [path]]
-        rows = np.flatnonzero(np.argmax(same * odds, axis=1) == path)
-        yield rows, clocks[rows, path], same[rows] @ odds
-
-
-def _peak(values: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return where each row peaks, between its entries, and how high: from a parabola through the highest three."""
-    top = values[:, 1:-1].argmax(axis=1) + 1
-    before, at, after = np.take_along_axis(values, top[:, None] + np.arange(-1, 2), axis=1).T
-    offsets = ((after - before) / np.maximum(2 * (2 * at - before - after), 1e-9)).clip(-0.5, 0.5)
-    return top + offsets, at
+LONGEST_STEP = 0.3
+"""Of the polishing, in units of the delay resolution, for the mean path."""
+PEERS = 0.0
 
 
 @dataclass(frozen=True)
-class _View:
-    """What is known of a sample's looks, which have unit power."""
+class _Sample:
+    """What is known of a sample's snapshots, which have unit power."""
 
-    folded: ComplexArray
+    folded: FloatArray
     signal: float
     noise: float
 
 
-@dataclass(frozen=True)
-class _Scoring:
-    """The approximate likelihood at one level of SNR."""
+class Templates:
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        self._kernel = geometry.kernel.astype(np.float32)
+        profiles = [standard_profile(name) for name in TDL_NAMES]
+        self._without_los = _Bank(geometry, [profile for profile in profiles if not profile.line_of_sight.any()])
+        self._with_los = _Bank(geometry, [profile for profile in profiles if profile.line_of_sight.any()])
+        near_clock = (np.arange(-FARTHEST_MOVE, FARTHEST_MOVE + 1) - geometry.bins[0]) % geometry.period
+        self._near_clock = np.add.outer(geometry.port_bins, near_clock)
 
-    weights: sparse.csr_array
-    """(template, step), on the periodogram."""
-    coarse_weights: sparse.csr_array
-    log_determinants: FloatArray
+    def __call__(self, folded: FloatArray, correlations: FloatArray, signal: float, noise: float) -> list[Paths]:
+        geometry = self._geometry
+        sample = _Sample(folded, signal, noise)
+        peak, energy = _peak(np.square(correlations[:, self._near_clock]).sum(axis=(0, 1)))
+        if 2 * energy / (len(correlations) * geometry.pilots) < LEAST_LOS_SHARE * signal:
+            return self._without_los.best(sample, correlations, KEPT)
 
-
-@dataclass(frozen=True)
-class _Moved:
-    rows: IntArray
-    moves: FloatArray
-    scores: FloatArray
+        # A line of sight arrives near the timing point. Taking it out uncovers the weak paths under its sidelobes.
+        rest = correlations
+        for place in self._near_clock[:, round(peak)]:
+            rest = rest - correlations[:, place, None] * self._kernel[geometry.span - place : 2 * geometry.span - place]
+        with_los = self._with_los.best(sample, rest, KEPT_WITH_LOS, peak - FARTHEST_MOVE)
+        return self._without_los.best(sample, correlations, KEPT // 2) + with_los
 
 
 class _Bank:
@@ -105,128 +88,189 @@ class _Bank:
     def __init__(self, geometry: Geometry, profiles: list[Profile]) -> None:
         self._geometry = geometry
         self._stretch(profiles)
-        self._seen = (self._powers * window_shares(geometry.grid, self._delays) ** 2).astype(np.float32)
+        self._seen = (self._powers * geometry.window_shares(self._delays) ** 2).astype(np.float32)
         folded = (self._delays - geometry.delays[0]) % geometry.unambiguous
-        self._steps = np.rint(folded * STEPS_PER_SAMPLE).astype(np.int32) % geometry.period
+        bins = np.rint(folded * geometry.circle).astype(np.int32) % geometry.period
+        self._bins = bins.astype(np.uint16)
+        self._padding = np.arange(-FARTHEST_MOVE, geometry.period + FARTHEST_MOVE + 1) % geometry.period
         # The power that a path's periodogram value holds, its unresolved neighbours' and its aliases' included.
         overlap = (geometry.kernel**2).astype(np.float32)
         self._pooled = np.full_like(self._seen, 1e-12)
-        for seen, steps in zip(self._seen.T, self._steps.T, strict=True):
-            self._pooled += seen[:, None] * overlap[geometry.span + self._steps - steps[:, None]]
-        self._scoring = cache(self._tabulate)
+        for seen, own_bins in zip(self._seen.T, bins.T, strict=True):
+            self._pooled += seen[:, None] * overlap[geometry.span + bins - own_bins[:, None]]
+        self._table = cache(self._tabulate)
 
     def _stretch(self, profiles: list[Profile]) -> None:
-        """Make a template of each profile at each spread and timing."""
+        """Make a template of each profile at each spread and timing. One of fewer paths ends in empty ones."""
         spreads, spread_prior = _spreads(self._geometry)
         paths = max(int(np.sum(~profile.line_of_sight)) for profile in profiles)
-        delays, powers, direct, priors = [], [], [], []
+        delays, powers, los_powers, priors = [], [], [], []
         for profile in profiles:
             fading = ~profile.line_of_sight
             padding = (0, paths - fading.sum())
-            for rows, clocks, odds in _timings(profile, spreads):
+            for rows, clocks, odds in _timings(profile, spreads, self._geometry.receiver.fft_size):
                 delays.append(np.outer(spreads[rows], np.pad(profile.delays[fading], padding)) - clocks[:, None])
                 powers.append(np.tile(np.pad(profile.powers[fading], padding), (len(rows), 1)))
-                direct.append(np.full(len(rows), profile.powers[~fading].sum()))
+                los_powers.append(np.full(len(rows), profile.powers[~fading].sum()))
                 priors.append(odds * spread_prior[rows] / len(TDL_NAMES))
         self._delays = np.concatenate(delays)
         self._powers = np.concatenate(powers)
-        self._direct = np.concatenate(direct)
+        self._counts = np.count_nonzero(self._powers, axis=1)
+        self._los_powers = np.concatenate(los_powers)
         self._log_priors = np.log(np.concatenate(priors)).astype(np.float32)
 
-    def _weights(self, level: float, rows: IntArray | slice) -> FloatArray:
-        """Return the weight of the periodogram at each path of some templates."""
-        weights = np.float32(level) * self._seen[rows] / (1 + np.float32(level) * self._pooled[rows])
-        return weights * (weights > LEAST_WEIGHT)
+    def _tabulate(self, snr: float) -> tuple[FloatArray, FloatArray]:
+        """Return the weight of the periodogram at each path of each template, and the log determinants."""
+        pooled = np.float32(snr) * self._pooled
+        weights = np.float32(snr) * self._seen / (1 + pooled)
+        weights[weights < LEAST_WEIGHT] = 0
+        return weights, np.sum(self._seen / self._pooled * np.log1p(pooled), axis=1, where=weights > 0)
 
-    def _tabulate(self, level: float) -> _Scoring:
-        weights = self._weights(level, slice(None))
-        rows, paths = np.nonzero(weights)
-        shape = len(weights), self._geometry.period
-        matrix = sparse.csr_array((weights[rows, paths], (rows.astype(np.int32), self._steps[rows, paths])), shape)
-        by_path = self._seen / self._pooled * np.log1p(np.float32(level) * self._pooled)
-        return _Scoring(matrix, matrix[::COARSE_SPREADS], np.sum(by_path, axis=1, where=weights > 0))
-
-    def best(self, view: _View, correlations: FloatArray, count: int, move: float | None = None) -> list[Proposal]:
-        """Return the best templates in place, and moved: by so many steps, or else as suits each best."""
+    def best(self, sample: _Sample, correlations: FloatArray, count: int, move: float | None = None) -> list[Paths]:
+        """Return the best templates in place, and moved: by so many bins, or else as suits each best."""
         geometry = self._geometry
-        rows = len(correlations) // 2
-        level, noise = self._level_and_noise(view)
-        scoring = self._scoring(level)
-        base = self._log_priors - rows * geometry.ports * scoring.log_determinants
-        periodogram = geometry.over_ports(np.einsum("ij,ij->j", correlations, correlations)) / np.float32(noise)
+        snapshots = len(correlations) // 2
+        snr, noise = self._snr_and_noise(sample)
+        weights, log_determinants = self._table(snr)
+        base = self._log_priors - snapshots * geometry.ports * log_determinants
+        periodogram = geometry.over_ports(np.square(correlations).sum(axis=0))[self._padding] / np.float32(noise)
 
-        explained = scoring.weights @ periodogram
-        scores = explained + base
-        still = _highest(scores, count)
+        scores = _scores(weights, self._bins, base, periodogram[FARTHEST_MOVE:])
+        still = highest(scores, count)
         if move is None:
-            moved = self._moved_freely(level, periodogram, base, still)
+            coarse = _coarse_scores(weights, self._bins, base, periodogram)
+            rows = np.array(list({*(COARSE_SPREADS * highest(coarse, REFINED)).tolist(), *still.tolist()}))
+            moves, moved_scores = _fine_scores(weights, self._bins, base, periodogram, rows)
         else:
-            moved = _moved_by(move, scoring.weights @ np.roll(periodogram, -round(move)) + base)
+            by_row = _scores(weights, self._bins, base, periodogram[FARTHEST_MOVE + round(move) :])
+            rows = highest(by_row, KEPT_MOVED)
+            moves, moved_scores = np.full(len(rows), move), by_row[rows]
 
-        least = max(scores[still[0]], moved.scores.max()) - MARGIN - RELATIVE_MARGIN * explained[still[0]]
-        kept = _highest(moved.scores, KEPT_MOVED)
-        kept = kept[moved.scores[kept] > max(least, scores[still[0]] - MOVED_MARGIN)]
-        in_place = [self._proposal(row, 0) for row in still[scores[still] > least]]
-        shifted = [self._proposal(moved.rows[each], moved.moves[each]) for each in kept]
-        if view.signal * geometry.teeth * rows * (1 - self._direct[0]) > POLISHED_ABOVE * view.noise:
-            for proposals, may_move in ((in_place, False), (shifted, True)):
-                if proposals:
-                    proposals[0] = polished(geometry, proposals[0], view.folded, view.noise, may_move)
-        return in_place + shifted
+        top = scores[still[0]]
+        kept = highest(moved_scores, KEPT_MOVED)
+        least = max(top, moved_scores[kept[0]]) - MARGIN - RELATIVE_MARGIN * (top - base[still[0]])
+        peers = PEERS * np.log(np.exp(scores - top).sum() / np.exp(scores[still] - top).sum())
+        in_place = [self._paths(row, 0, peers) for row in still if scores[row] > least]
+        least = max(least, top - MOVED_MARGIN)
+        moved = [self._paths(rows[each], moves[each], peers) for each in kept if moved_scores[each] > least]
+        if sample.signal * geometry.pilots * snapshots * (1 - self._los_powers[0]) > POLISHED_ABOVE * sample.noise:
+            for guesses, may_move in ((in_place, False), (moved, True)):
+                if guesses:
+                    guesses[0] = _polished(geometry, guesses[0], sample, may_move)
+        return in_place + moved
 
-    def _level_and_noise(self, view: _View) -> tuple[float, float]:
-        """Return the nearest tabulated level, and the noise to score with."""
-        fading_share = 1 - self._direct[0]
-        fading = self._geometry.teeth * view.signal / self._geometry.ports * fading_share
+    def _snr_and_noise(self, sample: _Sample) -> tuple[float, float]:
+        """Return the nearest tabulated SNR, and the noise to score with."""
+        fading_share = 1 - self._los_powers[0]
+        fading = self._geometry.pilots * sample.signal / self._geometry.ports * fading_share
         # Far above the noise, sidelobes would swamp the approximation, so the noise is taken as higher than it is.
-        noise = max(view.noise, fading / LEVELS[-1])
-        return LEVELS[np.argmin(np.abs(np.log(LEVELS * noise / fading)))] / fading_share, noise
+        noise = max(sample.noise, fading / SNRS[-1])
+        return SNRS[np.abs(np.log(SNRS * (noise / fading))).argmin()] / fading_share, noise
 
-    def _moved_freely(self, level: float, periodogram: FloatArray, base: FloatArray, still: IntArray) -> _Moved:
-        """Move the templates that do best under coarse moves, or in place, to where each does best."""
-        weights = self._scoring(level).coarse_weights
-        coarse = np.maximum.reduce([weights @ np.roll(periodogram, -each) for each in COARSE_MOVES])
-        rows = np.union1d(COARSE_SPREADS * _highest(coarse + base[::COARSE_SPREADS], REFINED), still)
-        around = periodogram.take(self._steps[rows, :, None] + FINE_MOVES, mode="wrap")
-        peaks, heights = _peak((self._weights(level, rows)[:, None] @ around)[:, 0])
-        return _Moved(rows, FINE_MOVES[0] + peaks, heights + base[rows] + MOVED_LOG_PRIOR)
-
-    def _proposal(self, row: int, move: float) -> Proposal:
-        log_prior = self._log_priors[row] + (MOVED_LOG_PRIOR if move else 0)
-        return Proposal(self._delays[row] + move / STEPS_PER_SAMPLE, self._powers[row], self._direct[row], log_prior)
+    def _paths(self, row: int, move: float, peers) -> Paths:
+        count = self._counts[row]
+        delays = self._delays[row, :count] + move / self._geometry.circle
+        log_prior = float(self._log_priors[row]) + (MOVED_LOG_PRIOR if move else 0) + peers
+        return Paths(delays, self._powers[row, :count], self._los_powers[row], log_prior)
 
 
-def _highest(scores: FloatArray, count: int) -> IntArray:
-    """Return where the highest scores are, the highest first."""
-    rows = np.argpartition(scores, -min(count, len(scores)))[-count:]
-    return rows[np.argsort(-scores[rows])]
+def _spreads(geometry: Geometry) -> tuple[FloatArray, FloatArray]:
+    """Return delay spreads, and their prior: uniform, with more on the short ones that are common."""
+    count = int(np.clip(WIDEST_SPREAD * geometry.subcarriers / SPREAD_STEP, 8, MOST_SPREADS))
+    short = 1 / (np.arange(count) + 5)
+    return (np.arange(count) + 0.5) / count * WIDEST_SPREAD, 0.8 / count + 0.2 * short / short.sum()
 
 
-def _moved_by(move: float, scores: FloatArray) -> _Moved:
-    rows = _highest(scores, KEPT_MOVED)
-    return _Moved(rows, np.full(len(rows), move), scores[rows])
+def _timings(profile: Profile, spreads: FloatArray, fft_size: int) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
+    """For each path that the clock may lock on, yield some of the spreads, the clock at each, and its probability."""
+    odds = profile.powers**2 / np.sum(profile.powers**2)
+    clocks = np.rint(np.outer(spreads * fft_size, profile.delays))
+    for path in np.flatnonzero((odds > LEAST_TIMING_ODDS) | (profile.delays == 0)):
+        # Paths that round to one sample are one choice of timing, which the likeliest of them stands for.
+        same = clocks == clocks[:, [path]]
+        rows = np.flatnonzero(np.argmax(same * odds, axis=1) == path)
+        yield rows, clocks[rows, path] / fft_size, same[rows] @ odds
 
 
-class Templates:
-    def __init__(self, geometry: Geometry) -> None:
-        self._geometry = geometry
-        self._kernel = geometry.kernel.astype(np.float32)
-        profiles = [standard_profile(name) for name in TDL_NAMES]
-        self._scattered = _Bank(geometry, [profile for profile in profiles if not profile.line_of_sight.any()])
-        self._sighted = _Bank(geometry, [profile for profile in profiles if profile.line_of_sight.any()])
-        self._near_clock = (np.searchsorted(geometry.delays, 0) + FINE_MOVES) % geometry.period
+@compiled
+def _scores(weights: FloatArray, bins: IntArray, base: FloatArray, periodogram: FloatArray) -> FloatArray:
+    scores = np.empty(len(base), np.float32)
+    for row in range(len(base)):
+        score = base[row]
+        for path in range(weights.shape[1]):
+            score += weights[row, path] * periodogram[bins[row, path]]
+        scores[row] = score
+    return scores
 
-    def __call__(self, looks: ComplexArray, correlations: FloatArray, signal: float, noise: float) -> list[Proposal]:
-        geometry = self._geometry
-        view = _View(geometry.fold(looks), signal, noise)
-        near_clock = correlations[:, np.add.outer(geometry.port_steps, self._near_clock)]
-        (peak,), (energy,) = _peak(np.sum(near_clock**2, axis=(0, 1))[None])
-        if 2 * energy / (len(correlations) * geometry.teeth) < LEAST_DIRECT_SHARE * signal:
-            return self._scattered.best(view, correlations, KEPT)
 
-        # A line of sight arrives near the timing point. Taking it out uncovers the weak paths under its sidelobes.
-        rest = correlations.copy()
-        for step in self._near_clock[round(peak)] + geometry.port_steps:
-            rest -= correlations[:, [step]] * self._kernel[geometry.span - step : 2 * geometry.span - step]
-        sighted = self._sighted.best(view, rest, KEPT_WITH_SIGHT, FINE_MOVES[0] + peak)
-        return self._scattered.best(view, correlations, KEPT // 2) + sighted
+@compiled
+def _coarse_scores(weights: FloatArray, bins: IntArray, base: FloatArray, padded: FloatArray) -> FloatArray:
+    """Return the best score of some of the templates under the coarse moves. The periodogram is padded."""
+    scores = np.empty((len(base) - 1) // COARSE_SPREADS + 1, np.float32)
+    for index in range(len(scores)):
+        row = index * COARSE_SPREADS
+        best = np.float32(0)
+        for move in COARSE_MOVES:
+            moved, score = padded[FARTHEST_MOVE + move :], np.float32(0)
+            for path in range(weights.shape[1]):
+                score += weights[row, path] * moved[bins[row, path]]
+            best = max(best, score)
+        scores[index] = base[row] + best
+    return scores
+
+
+@compiled
+def _fine_scores(
+    weights: FloatArray, bins: IntArray, base: FloatArray, padded: FloatArray, rows: IntArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return the move that suits each of some templates best, and its score there. The periodogram is padded."""
+    moves, scores = np.empty(len(rows)), np.empty(len(rows))
+    for index, row in enumerate(rows):
+        by_move = np.zeros(2 * FARTHEST_MOVE + 1, np.float32)
+        for path in range(weights.shape[1]):
+            weight, around = weights[row, path], padded[bins[row, path] :]
+            for move in range(len(by_move)):
+                by_move[move] += weight * around[move]
+        peak, height = _peak(by_move)
+        moves[index], scores[index] = peak - FARTHEST_MOVE, base[row] + height + MOVED_LOG_PRIOR
+    return moves, scores
+
+
+@compiled
+def _peak(values: FloatArray) -> tuple[float, float]:
+    """Return where values peak, between their entries, and how high: from a parabola through the highest three."""
+    top = 1
+    for place in range(2, len(values) - 1):
+        if values[place] > values[top]:
+            top = place
+    before, at, after = values[top - 1], values[top], values[top + 1]
+    offset = (after - before) / max(2 * (2 * at - before - after), 1e-9)
+    return top + min(max(offset, -0.5), 0.5), at
+
+
+def _polished(geometry: Geometry, paths: Paths, sample: _Sample, may_move: bool) -> Paths:
+    """Return a template after a Gauss-Newton step on its stretch, and on its timing if it may move."""
+    delays, noise = paths.delays, sample.noise
+    powers = paths.powers * geometry.window_shares(delays) ** 2
+    directions = np.array([delays - delays[0], np.ones(len(delays))][: 1 + may_move])
+    resolutions = np.sqrt(directions**2 @ powers / powers.sum()) * geometry.subcarriers
+    powers[0] += paths.los_power
+
+    by_port = geometry.steering(delays)
+    steering = by_port.reshape(-1, geometry.pilots)
+    variances = powers * (geometry.pilots / (geometry.ports * powers.sum())) + 1e-12
+    precision = steering @ steering.T
+    precision.ravel()[:: len(precision) + 1] += np.concatenate([noise / variances] * geometry.ports)
+    to_gains = np.linalg.inv(precision) @ steering
+    gains = to_gains @ sample.folded
+    residual = sample.folded - steering.T @ gains
+
+    # What each direction changes, and how much of that the gains could not make up for.
+    slopes = geometry.steering_slopes(by_port) * directions[:, None, :, None]
+    changes = slopes.reshape(len(directions), -1, geometry.pilots).swapaxes(1, 2) @ gains
+    unmatched = (changes - steering.T @ (to_gains @ changes)).reshape(len(directions), -1)
+    changes = changes.reshape(unmatched.shape)
+    damping = np.diag(noise * (resolutions / LONGEST_STEP) ** 2 + 1e-12)
+    step = np.linalg.solve(changes @ unmatched.T + damping, changes @ residual.ravel())
+    step /= max(1, (np.abs(step) * resolutions).max() / LONGEST_STEP)
+    return replace(paths, delays=delays + step @ directions)
