@@ -162,7 +162,7 @@ def _antenna_counts(dataset: xr.Dataset) -> tuple[int, int] | None:
 
 
 def _packing(dataset: xr.Dataset) -> str:
-    sentences = ["Complex values are stored as real and imaginary parts, which the coordinate `part` tells apart."]
+    sentences = ["Complex values are stored as real and imaginary parts."]
     if counts := _antenna_counts(dataset):
         sentences.append(
             f"`channel` is 2 × ({counts[1]} × tx + rx) + part, where tx is the layer, rx is the receive antenna, "

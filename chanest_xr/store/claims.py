@@ -17,8 +17,8 @@ from filelock import FileLock, Timeout
 from chanest_xr.errors import StoreError
 from chanest_xr.fields import FIELDS
 from chanest_xr.store.arrays import METADATA
-from chanest_xr.store.backends import Data, Parts
-from chanest_xr.store.location import PARTIAL_SUFFIX, Location
+from chanest_xr.store.backends import PARTIAL_SUFFIX, Data, Parts
+from chanest_xr.store.location import Location, UnansweredDelete
 from chanest_xr.store.snapshot import OWN_FOLDER, OWNER_KEY, ROOT_KEY, Owner, read_owner
 
 REPLACEMENT_KEY = f"{OWN_FOLDER}/replacement.json"
@@ -80,13 +80,18 @@ class Claim:
     @contextmanager
     def altering(self) -> Iterator[None]:
         """Replace or delete objects only inside this. Either we see a new owner here, or that one sees our notice."""
-        with ExitStack() as stack:
-            if not self.location.local_path:
-                notice = f"{_NOTICES}/{int(time.time())}.{uuid.uuid4().hex}"
+        # On a disk no request is ever on its way.
+        notices = [] if self.location.local_path else [f"{_NOTICES}/{int(time.time())}.{uuid.uuid4().hex}"]
+        try:
+            for notice in notices:
                 self.location.write(notice, b"A run is replacing or deleting objects.\n")
-                stack.callback(self.location.delete, [notice])
             self.check()
             yield
+        except UnansweredDelete:
+            notices.clear()  # The notice stays until it expires.
+            raise
+        finally:
+            self.location.delete(notices)
 
     def put(self, key: str, data: Data | Parts, unless: str | None = None) -> None:
         """Write an object. One that is already there stays if the object `unless` exists."""
@@ -131,7 +136,7 @@ def wait_for_others(location: Location) -> None:
         if time.monotonic() > deadline:
             raise StoreError(
                 f"Another run is deleting or replacing objects of {location}. Run this again when it has stopped. "
-                f"If it was killed, wait 15 minutes, or delete {location / _NOTICES}."
+                f"If it was killed or timed out, wait 15 minutes, or delete {location / _NOTICES}."
             )
         time.sleep(0.2)
         notices &= _notices(location)

@@ -30,7 +30,7 @@ from chanest_xr.store.backends import (
     is_absence,
 )
 
-__all__ = ["PARTIAL_SUFFIX", "Data", "Location", "Span", "require_space"]
+__all__ = ["PARTIAL_SUFFIX", "Data", "Location", "Span", "UnansweredDelete", "require_space"]
 
 T = TypeVar("T")
 QUICK_RETRIES_S = (0.2, 1.0)
@@ -42,6 +42,10 @@ _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_
 _SECRET_OPTION = re.compile("key|secret|token|pass|auth|credential|signature|cookie|connection_string", re.IGNORECASE)
 _NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound")
 _MISTAKES = (FileNotFoundError, ValueError, TypeError, ImportError, NotImplementedError)
+
+
+class UnansweredDelete(StoreError):
+    """A delete timed out. It may still arrive, so it is not retried, and its key must not be written yet."""
 
 
 def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
@@ -136,6 +140,8 @@ class Location:
             try:
                 return action(self._backend())
             except Exception as error:  # Every kind of storage has exceptions of its own.
+                if verb == "delete" and (isinstance(error, TimeoutError) or "ReadTimeout" in type(error).__name__):
+                    raise UnansweredDelete(f"{self._explain(verb, key, error)} Run this again later.") from None
                 asked_s = _retry_after_s(error)
                 if not waits or not _may_pass(error) or self.local_path or asked_s > LONGEST_WAIT_S:
                     raise StoreError(self._explain(verb, key, error)) from None

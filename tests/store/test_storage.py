@@ -11,6 +11,7 @@ import fsspec
 import pytest
 import s3fs
 import xarray as xr
+from botocore.exceptions import ReadTimeoutError
 from fsspec.implementations.memory import MemoryFileSystem
 
 import chanest_xr as cx
@@ -150,3 +151,23 @@ def test_the_notice_of_a_killed_run_holds_others_off_for_a_time(monkeypatch):
     Location.of(url).write(f"chanest/notices/{int(time.time()) - 14 * 60}.recent", b"x")
     with pytest.raises(StoreError, match=r"wait 15 minutes, or delete memory://.*/chanest/notices"):
         cx.save(cx.simulate(small(samples=3)), url, overwrite=True)
+
+
+@pytest.mark.slow
+def test_nothing_is_written_where_a_delete_that_timed_out_may_still_land(bucket, s3_options, monkeypatch):
+    cx.generate(small(samples=2), f"{bucket}/s", storage_options=s3_options)
+    call, timed_out = s3fs.S3FileSystem._call_s3, []
+
+    async def time_out_once(self, method, *arguments, **options):
+        if method.startswith("delete") and "h_true/c" in str(options) and not timed_out:
+            timed_out.append(True)
+            raise ReadTimeoutError(endpoint_url="the test's server")
+        return await call(self, method, *arguments, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", time_out_once)
+    monkeypatch.setattr("chanest_xr.store.claims.PATIENCE_S", 0)
+    for words in ("Read timeout", "wait 15 minutes"):
+        with pytest.raises(StoreError, match=words):
+            cx.generate(small(samples=2, seed=1), f"{bucket}/s", storage_options=s3_options, overwrite=True)
+    monkeypatch.setattr("chanest_xr.store.claims._NOTICE_LIFE_S", 0)
+    cx.generate(small(samples=2, seed=1), f"{bucket}/s", storage_options=s3_options).load()
