@@ -20,7 +20,7 @@ def _add_accessor_to_xarray() -> None:
 
 def __getattr__(name: str) -> Any:
     # Every condition can be imported, as `snr` is. Only the best known are listed for editors.
-    found = getattr(import_module("chanest_xr.dataset.terms"), name) if name in CONDITIONS else _load(name)
+    found = getattr(import_module("chanest_xr.dataset.selection"), name) if name in CONDITIONS else _load(name)
     _add_accessor_to_xarray()
     return found
 

@@ -19,13 +19,13 @@ from chanest_xr.analysis.conditions import (
     receiver_condition,
     snr_kind_of,
 )
-from chanest_xr.analysis.json_values import without_nan
 from chanest_xr.analysis.predictability import Predictability, feature_names, predictability, why_unpredictable
 from chanest_xr.analysis.scanning import RecipeSamples, Scan, samples_by_recipe, scan
 from chanest_xr.dataset.identity import Identity, identify
 from chanest_xr.dataset.labels import has
 from chanest_xr.opening import Data, open_dataset
 from chanest_xr.progress import Progress
+from chanest_xr.store.files import without_nan
 
 _LABELS = ("split", "seed", "position")
 

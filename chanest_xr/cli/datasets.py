@@ -24,7 +24,7 @@ def list_pipelines() -> None:
 
 
 def _find_recipe(source: str, settings: Sequence[str]) -> "Recipe":
-    from chanest_xr.generation.sources import find_recipe
+    from chanest_xr.opening import find_recipe
     from chanest_xr.recipe import parse_overrides
 
     found = find_recipe(source, parse_overrides(settings))
@@ -63,12 +63,12 @@ def generate(
 
     SOURCE is a pipeline's name, a recipe file, or a store or a release whose recipe is to be made again.
     """
-    from chanest_xr.generation import run
+    from chanest_xr import generation
 
     found = _find_recipe(source, settings)
-    store = run.default_store(found) if store is None else store
+    store = generation.default_store(found) if store is None else store
     _announce(found, store)
-    print_summary(run.generate(found, store, workers=workers, scheduler=scheduler, overwrite=overwrite))
+    print_summary(generation.generate(found, store, workers=workers, scheduler=scheduler, overwrite=overwrite))
 
 
 def _announce(recipe: "Recipe", store: str) -> None:

@@ -177,7 +177,7 @@ def sweep(recipe: str, axes: tuple[str, ...], settings: tuple[str, ...], **optio
     With -o, each finished piece is kept, in that folder or in FILE.pieces. The same command then goes on after a kill,
     and one with more points or estimators does only what is new.
     """
-    from chanest_xr.generation.sources import find_recipe
+    from chanest_xr.opening import find_recipe
     from chanest_xr.recipe import parse_overrides
     from chanest_xr.reporting.leaderboard import is_folder
     from chanest_xr.scoring import sweeping

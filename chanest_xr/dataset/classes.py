@@ -7,8 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from chanest_xr.dataset.masks import columns_of
-from chanest_xr.dataset.selection import select
+from chanest_xr.dataset.selection import columns_of, select
 
 _BINARY_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _COMPARISONS = ("lt", "le", "gt", "ge")

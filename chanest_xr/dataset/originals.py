@@ -12,8 +12,8 @@ import xarray as xr
 from chanest_xr.arrays import IntArray
 from chanest_xr.dataset.labels import has
 from chanest_xr.dataset.lazy import SampleArray, reading_of
-from chanest_xr.dataset.masks import columns_of
 from chanest_xr.dataset.recipes import stated_recipe
+from chanest_xr.dataset.selection import columns_of
 from chanest_xr.fields import CONDITIONS, IMPAIRMENTS, TENSORS
 from chanest_xr.recipe.stored import StoredRecipe
 

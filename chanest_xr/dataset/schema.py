@@ -11,9 +11,9 @@ import xarray as xr
 
 from chanest_xr.dataset.classes import as_ours
 from chanest_xr.dataset.labels import OPTIONAL, has
-from chanest_xr.dataset.masks import columns_of
 from chanest_xr.dataset.originals import hashed_labels, mark_original
 from chanest_xr.dataset.recipes import recipe_column
+from chanest_xr.dataset.selection import columns_of
 from chanest_xr.errors import DataError
 from chanest_xr.fields import CONDITIONS, FIELDS, IMPAIRMENTS, TENSORS
 from chanest_xr.packing import channel_coordinates, pack

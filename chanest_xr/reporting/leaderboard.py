@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from chanest_xr.analysis.json_values import without_nan
 from chanest_xr.errors import ChanestError
 from chanest_xr.reporting.latex import tabular
 from chanest_xr.reporting.score_tables import Columns, Scores, gains, gains_of, leaderboard
@@ -15,6 +14,7 @@ from chanest_xr.scoring.curves import Curves
 from chanest_xr.scoring.metric_table import check_columns, stored_columns
 from chanest_xr.scoring.saving import SCORES_FILE, TABLE_SUFFIXES
 from chanest_xr.store import files
+from chanest_xr.store.files import without_nan
 
 _TOO_WIDE_FOR_PRINT = ("nmse_pooled_db", "ber", "throughput", "flops", "seconds_per_sample")
 

@@ -8,8 +8,7 @@ from typing import Any
 import xarray as xr
 
 from chanest_xr.dataset.schema import require
-from chanest_xr.dataset.selection import in_split
-from chanest_xr.dataset.terms import Predicate
+from chanest_xr.dataset.selection import Predicate, in_split
 from chanest_xr.opening import Data, named_recipe, open_dataset
 from chanest_xr.progress import Progress, progress_bar
 from chanest_xr.recipe import Recipe

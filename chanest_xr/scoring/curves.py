@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from chanest_xr.analysis.json_values import without_nan
 from chanest_xr.dataset.provenance import training_sentences, training_text, trainings
 from chanest_xr.errors import DataError
 from chanest_xr.recipe import Recipe
@@ -19,6 +18,7 @@ from chanest_xr.scoring import merging, saving
 from chanest_xr.scoring.metric_table import COLUMNS, INPUT, METRICS, SWEEP, TARGET_BLER, TRUE_CHANNEL, stored_columns
 from chanest_xr.scoring.results import CROSSING_COLUMNS, Results, RunGroups, ScoreTable, note_sentences
 from chanest_xr.scoring.statistics import ErrorCurve
+from chanest_xr.store.files import without_nan
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,7 +15,6 @@ import pandas as pd
 import xarray as xr
 
 from chanest_xr.analysis.grouping import Bins, group
-from chanest_xr.analysis.json_values import without_nan
 from chanest_xr.arrays import FloatArray
 from chanest_xr.dataset.description import in_words
 from chanest_xr.dataset.provenance import TrainedOn, training_sentences, training_text
@@ -35,6 +34,7 @@ from chanest_xr.scoring.metric_table import (
     stored_columns,
     usual_columns,
 )
+from chanest_xr.store.files import without_nan
 
 RunGroups = Mapping[str, Sequence[str]]
 """The estimators of each row, by the row's name."""

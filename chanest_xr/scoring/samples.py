@@ -15,9 +15,8 @@ from chanest_xr.dataset.overlap import count_seen, sample_keys
 from chanest_xr.dataset.provenance import Selection
 from chanest_xr.dataset.recipes import parts_of
 from chanest_xr.dataset.schema import require
-from chanest_xr.dataset.selection import in_split, where
+from chanest_xr.dataset.selection import Predicate, in_split, where
 from chanest_xr.dataset.simulating import simulate_unseen
-from chanest_xr.dataset.terms import Predicate
 from chanest_xr.errors import DataError
 from chanest_xr.estimators.protocol import Grid
 from chanest_xr.opening import Data, open_dataset

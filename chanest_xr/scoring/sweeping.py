@@ -15,8 +15,7 @@ import numpy as np
 import xarray as xr
 
 from chanest_xr.errors import DataError, RecipeError
-from chanest_xr.generation.sources import find_recipe
-from chanest_xr.opening import Data
+from chanest_xr.opening import Data, find_recipe
 from chanest_xr.progress import Progress, ProgressBar, progress_bar
 from chanest_xr.recipe import Recipe
 from chanest_xr.recipe.model import MAX_SAMPLES

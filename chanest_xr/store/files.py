@@ -1,5 +1,6 @@
 """A user's own output files, such as pages and tables. Each appears whole or not at all."""
 
+import math
 import os
 import shutil
 import signal
@@ -85,3 +86,12 @@ def replacing(file: str | os.PathLike[str]) -> Iterator[Path]:
 def write_file(file: str | os.PathLike[str], data: bytes) -> None:
     with replacing(file) as partial:
         partial.write_bytes(data)
+
+
+def without_nan(value: Any) -> Any:
+    """Return nested dicts and lists with None for each number that is not finite, which JSON cannot write."""
+    if isinstance(value, dict):
+        return {key: without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

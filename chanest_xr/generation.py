@@ -10,7 +10,7 @@ import xarray as xr
 
 from chanest_xr.dataset.simulating import simulate
 from chanest_xr.errors import StoreError
-from chanest_xr.generation.sources import find_recipe
+from chanest_xr.opening import find_recipe
 from chanest_xr.progress import Progress
 from chanest_xr.recipe import Recipe
 from chanest_xr.scheduling import task_runner

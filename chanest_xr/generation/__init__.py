@@ -1,1 +1,0 @@
-"""Runs the simulator as Dask tasks: lazily into a Dataset, or into a store."""
