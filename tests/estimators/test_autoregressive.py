@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import scipy.signal
 
+import chanest_xr as cx
 from chanest_xr.errors import NotApplicable
 from chanest_xr.estimators.autoregressive import Autoregressive, burg
 from chanest_xr.estimators.protocol import Grid, Observation
-from tests.support import error_db, small
+from tests.support import error_db, recipe, small
 
 
 def test_burg_finds_the_model_that_made_the_series():
@@ -29,6 +30,13 @@ def test_it_predicts_tones_at_every_symbol_between_its_steps():
     # Being half a slot late would leave −22 dB.
     assert error_db(estimate[..., 112:], h_true[..., 112:]) < -30
     assert error_db(estimate[..., :112], h_true[..., :112]) < -30
+
+
+def test_on_fading_it_beats_holding_the_last_value():
+    made = recipe("chanest_fr3_prediction", samples=40, split={"train": 0, "validation": 0, "test": 1})
+    table = cx.benchmark(made, ["autoregressive", "robust_mmse"]).table
+    assert table.nmse_db["autoregressive"] < min(table.nmse_db["robust_mmse"] - 3, -2)
+    assert table.flops["autoregressive"] > table.flops["robust_mmse"]
 
 
 @pytest.mark.parametrize("frame", [{"slots": 4}, {"ahead": [1]}])

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -49,6 +50,35 @@ def test_the_windows_of_a_wide_grid_join_without_a_seam(pattern):
     assert by_subcarrier[24:-24].max() < 2.5 * np.median(by_subcarrier) < 10**-2.5
 
 
+@pytest.mark.parametrize("settings", [
+    {"frame": {"slots": 6, "step": 2, "ahead": [1, 3]}},
+    {"pilots": {"elements": [[2, 0], [11, 2]], "period": 4}, "antennas": {"tx": 2, "correlation": "low"}},
+    {"antennas": {"tx": 4, "correlation": "low"}, "precoding": {"layers": 2, "bundle": 2}, "frame__slots": 2},
+    {"pilots__superimposed": 0.1, "payload": "qpsk", "antennas": {"tx": 2, "correlation": "low"}},
+    {"waveform": "otfs", "payload": "qpsk", "scenario__doppler_hz": 1000},
+])  # fmt: skip
+def test_on_any_frame_it_is_within_2_db_of_the_genie(settings):
+    made = matched(25, 100, 80, blocks=5, samples=200, **settings)
+    nmse_db = cx.benchmark(cx.simulate(made).load(), ["lmmse", "genie_lmmse"]).table["nmse_mean_of_db"]
+    assert nmse_db["lmmse"] == pytest.approx(nmse_db["genie_lmmse"], abs=2)
+
+
+def test_fitted_on_a_frame_it_serves_its_first_slots_and_gains_from_each():
+    observation, h_true = observed(matched(0, 100, 10, blocks=2, samples=100, frame={"slots": 4}))
+    estimator = Lmmse()
+    estimator.fit([(observation, h_true)])
+    estimates = [estimator(observation.of_slots(range(slots))) for slots in (1, 2, 4)]
+    assert (np.diff([error_db(estimate[..., :14], h_true[..., :14]) for estimate in estimates]) < -1).all()
+
+
+def test_fitted_on_one_slot_it_serves_each_slot_of_a_frame():
+    fitted = cx.fit("lmmse", matched(20, 100, 200, blocks=2, samples=200))
+    one, three = (
+        cx.benchmark(matched(20, 100, 200, blocks=2, seed=1, frame={"slots": slots}), fitted) for slots in (1, 3)
+    )
+    assert three.table.nmse_mean_of_db.item() == pytest.approx(one.table.nmse_mean_of_db.item(), abs=0.7)
+
+
 def own_data(samples, shape, scale, seed):
     """Three paths, one of them early, that turn at their own rates. The input adds white noise at 10 dB."""
     random = np.random.default_rng(seed)
@@ -76,6 +106,35 @@ def test_it_serves_data_of_any_size_and_scale_without_pilots(shape, scale, least
     h_true = h_true.astype(complex)
     assert estimator.reads == ("h_input",)
     assert error_db(observation.h_input, h_true) - error_db(estimator(observation), h_true) > least_gain_db
+
+
+def masked(data, masks):
+    observation, h_true = data
+    return replace(observation, h_input=observation.h_input * masks), h_true
+
+
+@pytest.mark.parametrize("shifts", [[0, 0], [0, 1]], ids=["one mask", "a mask for each layer"])
+def test_on_an_input_that_is_zero_off_the_pilots_it_does_as_well_as_a_regression(shifts):
+    masks = np.zeros((2, 60, 7), bool)
+    for mask, shift in zip(masks, shifts, strict=True):
+        mask[shift::3, 1] = mask[shift + 1 :: 3, 5] = True
+    (train, labels), (test, h_true) = (masked(own_data(400, (1, 2, 60, 7), 1, seed), masks) for seed in (0, 1))
+    estimator = Lmmse()
+    estimator.fit([(train, labels)])
+    weights = np.linalg.lstsq(train.h_input[:, 0, 1, masks[1]], labels[:, 0, 1].reshape(400, -1))[0]
+    regressed = (test.h_input[:, 0, 1, masks[1]] @ weights).reshape(400, 60, 7)
+    assert estimator.reads == ("h_input",)
+    # Only the regression learns which path turns at which rate.
+    assert error_db(estimator(test), h_true) < error_db(regressed, h_true[:, 0, 1]) + 1.5
+
+
+def test_the_pilots_of_an_input_may_move_from_sample_to_sample():
+    masks = np.random.default_rng(0).random((120, 1, 1, 40, 3)) < 0.3
+    (train, labels), (test, h_true) = (masked(own_data(60, (1, 1, 40, 3), 1, seed), masks[seed::2]) for seed in (0, 1))
+    estimator = Lmmse()
+    estimator.fit([(train, labels)])
+    # Three paths from 36 pilots at 10 dB leave −20.8 dB at best.
+    assert error_db(estimator(test), h_true) < -18
 
 
 def test_few_training_samples_do_no_harm():

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import chanest_xr as cx
 from chanest_xr.errors import EstimatorError, NotApplicable
 from chanest_xr.estimators.protocol import Grid, Observation
 from chanest_xr.estimators.robust_mmse import RobustMmse
@@ -49,7 +50,10 @@ def test_a_span_and_a_window_that_suit_the_channel_gain():
 
 @pytest.mark.parametrize("settings", [
     {"antennas__tx": 8, "dmrs__length": 2},
-    {"antennas__tx": 2, "pilots": {"symbols": [3], "subcarrier_step": 7}},
+    {"antennas__tx": 2, "pilots": {"symbols": [3], "subcarrier_step": 5, "boost_db": 3}},
+    {"antennas__tx": 2, "pilots": {"elements": [[2, 0], [7, 4], [11, 2]], "period": 6}},
+    {"antennas__tx": 4, "pilots__superimposed": 0.1, "allocation__symbols": 13, "payload": "qpsk"},
+    {"antennas__tx": 4, "precoding": {"layers": 2, "bundle": 5}, "interferer__inr_db": 5},
 ])  # fmt: skip
 def test_it_beats_the_input_on_any_pilots(settings):
     ours, of_input = errors_db(samples=10, scenario__snr_db=5, **settings)
@@ -64,6 +68,16 @@ def test_it_serves_a_mask_on_a_grid_of_any_shape_and_scale():
     h_pilot = np.complex64(noisy[:, :, 0, frame.pilot_subcarriers, frame.pilot_symbols])
     observation = Observation(Grid(101, 21, 2, 1, frame), np.complex64(noisy), h_pilot)
     assert error_db(RobustMmse()(observation), h_true) < -28
+
+
+def test_its_flops_follow_the_links_the_band_and_the_slots():
+    base, *larger = (
+        cx.benchmark(made(samples=10, **settings), ["robust_mmse", "ls"]).table["flops"]
+        for settings in ({}, {"antennas__rx": 2}, {"carrier__resource_blocks": 48}, {"frame__slots": 2})
+    )
+    # Linear interpolation takes under two weights for each of the slot's elements, and two for each on a pilot symbol.
+    assert 4 * 288 * 14 < base["ls"] < 4 * 288 * 2 * (14 + 2) < base["robust_mmse"]
+    np.testing.assert_allclose([flops / base for flops in larger], 2, rtol=0.15)
 
 
 def test_a_sample_has_the_same_bits_in_any_batch_and_silence_gives_zero():
