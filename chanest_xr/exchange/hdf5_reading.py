@@ -89,8 +89,9 @@ def _text_of(array: h5py.Dataset) -> str:
     """MATLAB writes a text as its bytes or as characters, and h5py as a string."""
     if _holds_strings(array):
         return "".join(np.ravel(array.asstr("utf-8")[()]))
-    encoding = "utf-16-le" if array.attrs.get("MATLAB_class") == b"char" else "utf-8"
-    return np.asarray(array[()], "<u2" if encoding != "utf-8" else np.uint8).tobytes().decode(encoding).rstrip("\0")
+    if array.attrs.get("MATLAB_class") == b"char":
+        return np.asarray(array[()], "<u2").tobytes().decode("utf-16-le")
+    return np.asarray(array[()], np.uint8).tobytes().decode().rstrip("\0")
 
 
 class _AuthorsFile:
@@ -195,10 +196,8 @@ class _AuthorsFile:
 
     def _logs(self) -> dict[str, np.ndarray]:
         """Return the per-sample coordinates, in our names and units."""
-        needed = [NUMERIC_LOGS[name][0] for name in ("snr", "delay_spread", "doppler")] + [
-            TEXT_LOGS["profile"],
-            SEED_LOG,
-        ]
+        needed = [NUMERIC_LOGS[name][0] for name in ("snr", "delay_spread", "doppler")]
+        needed += [TEXT_LOGS["profile"], SEED_LOG]
         if missing := [name for name in needed if self._log(name) is None]:
             raise refusal(self._path, f"it lacks {', '.join(missing)}.")
         logs = self._stated_logs()
@@ -238,10 +237,7 @@ class _AuthorsFile:
             return {}
         recipe = stored_recipe(settings, versions={})
         shapes = Layout.of(recipe).shapes
-        if (
-            self._file[pilots].shape != (self.samples, *shapes["h_pilot"][::-1])
-            or self.subcarriers != shapes["h_true"][0]
-        ):
+        if self._file[pilots].shape[:0:-1] != shapes["h_pilot"] or self.subcarriers != shapes["h_true"][0]:
             return {}
         tables = {name: values for name, values in recipe_coordinates(recipe).items() if name in PILOTS}
         return tables | self._lazy({"h_pilot": pilots}) | {"recipe": shared_recipe_column(recipe, self.samples)}
