@@ -73,6 +73,20 @@ def demap(values: ComplexArray, variances: FloatArray, modulation: str) -> Float
     return llrs.reshape(*values.shape, -1)
 
 
+def soft_symbols(
+    values: ComplexArray, variances: FloatArray, priors: FloatArray | None, modulation: str
+) -> tuple[ComplexArray, FloatArray]:
+    """Return the posterior mean and variance of the points behind such values, given their bits' LLRs, (bit, ...)."""
+    amplitudes = np.stack([values.real, values.imag], dtype=_F).reshape(2, -1)
+    shape = BITS_PER_SYMBOL[modulation] // 2, *amplitudes.shape
+    priors = np.zeros(shape, _F) if priors is None else np.ascontiguousarray(priors, _F).reshape(shape)
+    precisions = 1 / np.asarray(variances, _F).ravel()
+    means, spreads = _soft_symbols(
+        amplitudes, precisions, priors, axis_levels(modulation).astype(_F), level_bits(modulation)
+    )
+    return (means[0] + 1j * means[1]).reshape(values.shape), (spreads[0] + spreads[1]).reshape(values.shape)
+
+
 def likeliest(
     values: ComplexArray,
     variances: FloatArray,
@@ -83,8 +97,8 @@ def likeliest(
 ) -> IntArray:
     """Return, for each row of such values, the candidate whose `variances + further * gains` explain it best.
 
-    `further` is shaped (row, candidate) and ascends, and the others (row, value). The first candidate wins unless
-    another's log-likelihood is higher by `evidence`.
+    `further` is shaped (row, candidate), and the others (row, value). The first candidate wins unless another's
+    log-likelihood is higher by `evidence`. The others ascend.
     """
     amplitudes = np.concatenate([values.real, values.imag], axis=1)
     return _likeliest(amplitudes, variances, gains, further.astype(_F), axis_levels(modulation).astype(_F), evidence)
@@ -162,6 +176,39 @@ def _demap(amplitudes: FloatArray, precisions: FloatArray, levels: FloatArray, l
 
 
 @compiled
+def _soft_symbols(
+    amplitudes: FloatArray, precisions: FloatArray, priors: FloatArray, levels: FloatArray, labels: IntArray
+) -> tuple[FloatArray, FloatArray]:
+    """`amplitudes` and the results are shaped (axis, value), and `priors` (bit of an axis, axis, value)."""
+    count = len(precisions)
+    means, spreads = np.zeros((2, count), _F), np.zeros((2, count), _F)
+    costs, least, totals = np.empty((len(levels), count), _F), np.empty(count, _F), np.empty(count, _F)
+    for axis in range(2):
+        least.fill(np.inf)
+        totals.fill(0)
+        for level in range(len(levels)):
+            for n in range(count):
+                costs[level, n] = (amplitudes[axis, n] - levels[level]) ** 2 * precisions[n]
+            for bit in range(len(priors)):
+                for n in range(count * labels[level, bit]):
+                    costs[level, n] += priors[bit, axis, n]
+            for n in range(count):
+                least[n] = min(least[n], costs[level, n])
+        for level in range(len(levels)):
+            for n in range(count):
+                costs[level, n] = _exp(least[n] - costs[level, n])
+                totals[n] += costs[level, n]
+                means[axis, n] += costs[level, n] * levels[level]
+        for n in range(count):
+            totals[n] = _F(1) / totals[n]
+            means[axis, n] *= totals[n]
+        for level in range(len(levels)):
+            for n in range(count):
+                spreads[axis, n] += costs[level, n] * totals[n] * (levels[level] - means[axis, n]) ** 2
+    return means, spreads
+
+
+@compiled
 def _log_likelihood(distances: FloatArray, nearest: FloatArray, variances: FloatArray) -> float:
     """Return, up to a constant, the joint log density of values whose real parts precede their imaginary ones."""
     count = len(variances)
@@ -188,13 +235,14 @@ def _likeliest(
     best = np.zeros(len(amplitudes), np.int64)
     for row in range(len(best)):
         distances, nearest = _squared_distances(amplitudes[row], levels)
-        highest = -np.inf
+        highest = last = -np.inf
         for candidate in range(further.shape[1]):
             score = _log_likelihood(distances, nearest, variances[row] + further[row, candidate] * gains[row])
             if score > highest:
                 best[row], highest = candidate, score if candidate else score + evidence
-            elif score < highest - _PAST_THE_PEAK:
+            elif candidate > 1 and score < min(last, highest - _PAST_THE_PEAK):
                 break
+            last = score
     return best
 
 

@@ -83,9 +83,6 @@ class Detector:
     def batch(self, block: Block) -> "SentBatch":
         return SentBatch(self, block)
 
-    def __call__(self, block: Block, channels: ComplexArray) -> dict[str, FloatArray]:
-        return self.batch(block).score(channels)
-
 
 class SentBatch:
     """What some samples sent and received. All receivers are scored against one of these."""

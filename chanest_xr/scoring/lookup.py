@@ -15,6 +15,7 @@ from chanest_xr.estimators.least_squares import LeastSquares
 from chanest_xr.estimators.lmmse import Lmmse
 from chanest_xr.estimators.pathfinder import Pathfinder
 from chanest_xr.estimators.robust_mmse import RobustMmse
+from chanest_xr.estimators.turbo import Turbo
 from chanest_xr.networks.onnx import from_onnx
 from chanest_xr.plugins import import_named
 
@@ -36,6 +37,7 @@ BUILT_IN: dict[str, Callable[[], Any]] = {
     "best": Pathfinder,
     "pathfinder": Pathfinder,
     "best_no_tables": partial(Pathfinder, templates=False),
+    "turbo": Turbo,
     "delay_net": partial(_shipped_network, "delay_net"),
     "delay_net_no_tables": partial(_shipped_network, "delay_net_no_tables"),
 }

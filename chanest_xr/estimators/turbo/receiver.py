@@ -1,0 +1,245 @@
+"""One sample's rounds of detection, decoding and channel estimation. Grids end in (slot, symbol, subcarrier)."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from chanest_xr.arrays import ComplexArray, FloatArray
+from chanest_xr.estimators.protocol import Grid, Observation
+from chanest_xr.estimators.turbo.channel import ChannelModel, Evidence, Patches, power
+from chanest_xr.estimators.turbo.leakage import Leakage
+from chanest_xr.estimators.turbo.separation import Beliefs, Residuals, Separation
+from chanest_xr.phy.coding.decoder import Decoder
+from chanest_xr.phy.demapping import data_order, demap, likeliest, soft_symbols
+from chanest_xr.phy.whitening import Whitener
+
+_MOST_ROUNDS = 16
+_ROUNDS_WITH_KNOWN_DATA = 3
+# The rounds end when the channel moves by this share of its own error variance.
+_SETTLED = 0.02
+_DECODER_ITERATIONS = 8
+_LEAST_NOISE = 1e-7
+_PROBES_PER_SYMBOL = 200
+_CANDIDATES = np.linspace(0, 1, 14)
+_EVIDENCE = 2.0
+_DAMPING = 0.3
+# Where the channel's relative error is above this, data could lock it to a wrong phase, and so counts little.
+_TRUSTED_ERROR = 0.15
+# Unknown data shows the channel's size but not its phase. These keep a step that treats both alike from overshooting.
+_LEAST_FREEDOM = 0.25
+_STIFFNESS = 0.4
+
+
+def receive(observation: Observation, start: ComplexArray) -> tuple[ComplexArray, FloatArray]:
+    """Return the channel and the LLRs of a frame with nothing ahead, from an estimate that the pilots gave."""
+    layout = _layout(observation.grid)
+    channel, llr = start.copy(), np.zeros((len(start), *data_order(layout.frame).llr_shape), np.float32)
+    for sample, (received, first) in enumerate(zip(observation.received.mT, start.mT, strict=True)):
+        size = np.sqrt(power(received.astype(complex)).mean())
+        if size > 0 and np.isfinite(size) and first.any():
+            # Correlated antennas become beams of unequal power, so the weak ones bring in less noise.
+            by_antenna = first.reshape(len(first), -1) / size
+            beams = np.linalg.eigh(by_antenna @ by_antenna.conj().T)[1]
+            y, h = (np.tensordot(beams.conj().T / size, each, 1).astype(np.complex64) for each in (received, first))
+            decoder = observation.decoder and observation.decoder[[sample]]
+            refined, llr[sample] = Receiver(layout, y, h, decoder).run()
+            channel[sample] = np.tensordot(beams * size, refined, 1).mT
+    return channel, llr
+
+
+class Layout:
+    """What all samples of one grid share. The band is padded to whole patches."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.frame = frame = grid.require_frame()
+        self.patches = Patches(frame)
+        self.leakage = Leakage(grid, self.patches)
+        self.known, self.amplitudes = self.padded(frame.known), self.padded(frame.data_amplitude)
+        self.has_data, self.has_pilot = self.amplitudes > 0, power(self.known).sum(axis=0) > 0
+        self.is_sent = self.has_data | self.has_pilot
+        self.per_amplitude = self.has_data / np.where(self.has_data, self.amplitudes, 1)
+        self.has_interferer = grid.interferer
+        middles = frame.symbol_middles[: frame.slot_symbols]
+        self.times = (middles - middles[0]) / (frame.numerology.fft_size + frame.numerology.prefix)
+
+    def padded(self, grid: np.ndarray) -> np.ndarray:
+        """Return a frame's (..., symbol, subcarrier) as (..., slot, symbol, subcarrier)."""
+        whole = np.zeros((*grid.shape[:-1], self.patches.count * self.patches.width), grid.dtype)
+        whole[..., : grid.shape[-1]] = grid
+        return whole.reshape(*grid.shape[:-2], -1, self.frame.slot_symbols, whole.shape[-1])
+
+    def cropped(self, grid: np.ndarray) -> np.ndarray:
+        """Invert `padded`."""
+        return grid.reshape(*grid.shape[:-3], -1, grid.shape[-1])[..., : self.frame.shape[1]]
+
+    def probes(self, grid: np.ndarray) -> np.ndarray:
+        """Return some elements of all layers in each symbol, shaped (symbol of the frame, probe)."""
+        step = max(1, self.frame.shape[1] * self.frame.layers // _PROBES_PER_SYMBOL)
+        return self.cropped(grid)[..., ::step].swapaxes(0, 1).reshape(self.frame.shape[0], -1)
+
+
+_layout = lru_cache(maxsize=64)(Layout)
+
+
+class Receiver:
+    """Holds what is believed about one sample's data, channel and noise, and improves each in turn.
+
+    `received`, (rx, symbol, subcarrier), has unit power. `start`, (rx, layer, symbol, subcarrier), is from the pilots.
+    """
+
+    def __init__(self, layout: Layout, received: ComplexArray, start: ComplexArray, decoder: Decoder | None) -> None:
+        self._layout, self._decoder = layout, decoder
+        self._received, self._start = layout.padded(received), layout.padded(start)
+        self._model = ChannelModel(layout.patches, layout.times, self._start)
+        self._channel, self._cleaned = self._start, self._received
+        """What detection uses: each element's channel without that element's own say, and the grid without leakage."""
+        self._prior = Beliefs(layout.known, np.broadcast_to(layout.amplitudes**2, layout.known.shape))
+        self._bit_priors: FloatArray | None = None
+        self._passed = False
+        self._whitening: tuple[Whitener, ComplexArray] | None = None
+
+        residuals = self._received - (self._start * layout.known).sum(axis=1)
+        of_pilots = power(residuals).mean(axis=0)[layout.has_pilot].mean()
+        of_data = (power(self._start).sum(axis=1).mean(axis=0) * layout.amplitudes**2)[layout.has_pilot].mean()
+        self._least_noise = max(float(of_pilots - of_data), 0.03 * float(of_pilots), _LEAST_NOISE)
+        self._noise = np.full((*layout.has_data.shape[:2], 1), self._least_noise, np.float32)
+        self._errors = self._model.error_variances(power(layout.known) / (self._least_noise + of_data))
+        if layout.has_interferer and not of_data:
+            self._measure_interferer(residuals / self._least_noise**0.5, layout.has_pilot, few=True)
+
+    def run(self) -> tuple[ComplexArray, FloatArray]:
+        """Return the channel, shaped like `start`, and the LLRs, (layer, subcarrier, symbol, bit)."""
+        with_known_data = 0
+        for turn in range(_MOST_ROUNDS):
+            separation, looks = self._detect()
+            self._decode(looks)
+            beliefs = self._believe(separation, looks, damping=0 if self._passed or not turn else _DAMPING)
+            movement, share = self._estimate(separation.residuals(self._cleaned, self._channel, beliefs), beliefs)
+            with_known_data += self._passed
+            if with_known_data == _ROUNDS_WITH_KNOWN_DATA or (turn and movement < _SETTLED):
+                break
+        label = self._start + share * (self._layout.leakage.label(self._model) - self._start)
+        self._channel = self._start + share * (self._channel - self._start)
+        return self._layout.cropped(label), self._llrs(self._detect()[1])
+
+    @property
+    def _error(self) -> FloatArray:
+        """What the channel's errors add to the noise of each symbol."""
+        return self._errors.sum(axis=1).mean(axis=0)
+
+    def _detect(self) -> tuple[Separation, Beliefs]:
+        """Find each symbol's likeliest variance, and separate the layers with it."""
+        layout = self._layout
+        self._variance = self._noise + self._error
+        separation, looks = self._separate()
+        if self._passed:
+            return separation, looks
+        expected = self._variance.reshape(-1, 1)
+        least = np.minimum(self._least_noise / expected, 1)
+        most = np.maximum(power(self._received).mean(axis=(0, 3)).reshape(-1, 1) / expected, 1)
+        factors = np.hstack([np.ones_like(least), least * (most / least) ** _CANDIDATES]).astype(np.float32)
+        values, variances, gains = map(layout.probes, (*looks, looks.variance * layout.has_data))
+        best = likeliest(values, variances, gains, factors - 1, layout.frame.payload, _EVIDENCE)
+        if not best.any():
+            return separation, looks
+        self._variance *= factors[np.arange(len(best)), best].reshape(self._variance.shape)
+        return self._separate()
+
+    def _separate(self) -> tuple[Separation, Beliefs]:
+        """Also return what the grid says about each data symbol, on the constellation's scale."""
+        layout = self._layout
+        scale = 1 / np.sqrt(self._variance)
+        received, channel = self._cleaned * scale, self._channel * scale
+        if self._whitening:
+            whitener, mixing = self._whitening
+            received, channel = (layout.padded(whitener.mixed(mixing, layout.cropped(x))) for x in (received, channel))
+        separation = Separation(received, channel, self._prior)
+        mean, variance = separation.extrinsic
+        scale = layout.per_amplitude
+        return separation, Beliefs((mean - layout.known) * scale, variance * scale**2 + ~layout.has_data)
+
+    def _llrs(self, looks: Beliefs) -> FloatArray:
+        return demap(*(self._layout.cropped(each).mT for each in looks), self._layout.frame.payload)
+
+    def _decode(self, looks: Beliefs) -> None:
+        if self._decoder is not None and not self._passed:
+            extrinsic, passed = self._decoder(self._llrs(looks)[None], _DECODER_ITERATIONS)
+            self._bit_priors, self._passed = self._layout.padded(extrinsic[0].transpose(3, 0, 2, 1)), bool(passed[0])
+
+    def _believe(self, separation: Separation, looks: Beliefs, damping: float) -> Beliefs:
+        """Return the posterior of the sent grid, and keep its extrinsic part for the other layers' next detection."""
+        layout = self._layout
+        mean, variance = soft_symbols(*looks, self._bit_priors, layout.frame.payload)
+        beliefs = Beliefs(layout.known + layout.amplitudes * mean, layout.amplitudes**2 * variance)
+        if layout.frame.layers > 1:
+            prior = beliefs.without(separation.extrinsic, widest=layout.amplitudes**2)
+            self._prior = Beliefs(*(new + damping * (old - new) for old, new in zip(self._prior, prior, strict=True)))
+        return beliefs
+
+    def _estimate(self, residuals: Residuals, beliefs: Beliefs) -> tuple[float, float]:
+        """Refit the channel. Return how far it moved, and how much of its way from the start should be kept."""
+        layout, model = self._layout, self._model
+        freedom = 1 - residuals.absorbed / self._variance
+        if layout.has_interferer:
+            left = (self._cleaned - (self._channel * beliefs.mean).sum(axis=1))[:, None]
+            parts = np.concatenate([left, self._channel * np.sqrt(beliefs.variance)], axis=1)
+            self._measure_interferer(parts / np.sqrt(self._variance), layout.is_sent, few=False)
+        self._measure_noise(residuals.powers, freedom.mean(axis=0))
+        freedom = freedom.clip(_LEAST_FREEDOM, 1)
+        evidence = self._evidence(residuals, beliefs, freedom)
+
+        weights = power(evidence.regressors)
+        self._errors = model.error_variances(weights + evidence.stiffness)
+        fitted = model.fit(evidence, self._channel)
+        gradient = evidence.pull - evidence.curvature(fitted)
+        leverage = (weights * self._errors).sum(axis=1, keepdims=True).clip(max=0.7)
+        before, self._channel = self._channel, fitted - gradient * (self._errors / (1 - leverage))
+        # A doubtful symbol's mean holds the leakage of its neighbours, and cancelling with it would feed that back.
+        self._cleaned = self._received - layout.leakage(model, beliefs.mean * freedom)
+        model.learn(gradient)
+
+        movement = np.mean(power(self._channel - before) * layout.is_sent) / np.mean(self._errors * layout.is_sent)
+        return float(movement), self._share(fitted - self._start, weights, gradient, leverage)
+
+    def _evidence(self, residuals: Residuals, beliefs: Beliefs, freedom: FloatArray) -> Evidence:
+        """Return the log-likelihood around the present channel: its gradient, and its expected curvature."""
+        is_sure = beliefs.variance < 0.01
+        precisions = 1 / np.maximum(self._variance - self._error * is_sure, self._least_noise)
+        if not self._passed:
+            doubt = self._errors.mean(axis=0) / (_TRUSTED_ERROR * self._model.start_power)
+            precisions /= 1 + doubt**2 * (beliefs.variance > 1e-5)
+        stiffness = _STIFFNESS * (1 - freedom) * (power(beliefs.mean) + beliefs.variance) * precisions
+        around = Evidence(beliefs.mean * np.sqrt(freedom * precisions), stiffness, residuals.correlations * precisions)
+        return around._replace(pull=around.pull + around.curvature(self._channel))
+
+    def _share(self, way: ComplexArray, weights: FloatArray, gradient: ComplexArray, leverage: FloatArray) -> float:
+        """Return the share of the way from the start that has the least error, by Stein's estimate on the data.
+
+        The start has better priors, so it is kept where the data tells little.
+        """
+        way = way * self._layout.has_data
+        length = np.vdot(way, weights * way).real
+        support = length + np.vdot(way, gradient).real - (leverage * self._layout.has_data).sum()
+        return float(np.clip(support / (length + 2), 0, 1))
+
+    def _measure_noise(self, powers: FloatArray, freedom: FloatArray) -> None:
+        """Pool the symbols' noise. Once the data is known, a symbol may have more where that shows beyond chance."""
+        is_sent, variance, error = self._layout.is_sent, self._variance, self._error
+        trust = freedom.clip(0.02, 1) * is_sent
+        surplus = ((powers - freedom * variance) * is_sent).sum(axis=-1, keepdims=True)
+        measured = np.maximum(variance + surplus / trust.sum(axis=-1, keepdims=True).clip(1e-9), 0.2 * variance)
+        counts = len(self._received) * (trust**2).sum(axis=-1, keepdims=True).clip(1e-9)
+        weights = counts / np.maximum(measured, variance) ** 2
+        noise, total = (float(np.average(each, weights=weights)) for each in (measured - error, measured))
+        self._least_noise = max(noise, 0.3 * total, _LEAST_NOISE)
+        chance = 2 * (self._least_noise + error) / np.sqrt(counts)
+        self._noise = np.maximum((measured - error - chance) * self._passed, self._least_noise)
+
+    def _measure_interferer(self, residuals: ComplexArray, measured: np.ndarray, few: bool) -> None:
+        """Keep the matrices that whiten such residuals. A low eigenvalue gives the noise; few values lower it."""
+        layout = self._layout
+        whitener = Whitener(layout.frame, layout.cropped(measured), neighbour_weight=0.2 if few else 0.1)
+        covariances = whitener.covariances(layout.cropped(residuals))
+        low = float(np.median(np.linalg.eigvalsh(covariances)[..., (len(residuals) - 1) // 4]))
+        noise = max(2 * low if few else low, _LEAST_NOISE)
+        self._whitening = whitener, whitener.mixing(covariances, noise) / noise**0.5
