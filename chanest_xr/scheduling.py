@@ -192,6 +192,15 @@ def _prepare_process(parent: int, sources: Mapping[str, Any], installation: Inst
     _enclosing.set(_run_serially)
 
 
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Processes that start now inherit this, so that Ctrl-C during their imports prints no traceback."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) is not None:
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        yield
+
+
 def _processes_that_fit() -> int:
     """Inside another program, such as MATLAB, no process can start."""
     if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
@@ -261,7 +270,8 @@ class _LocalRunner:
             from loky import ProcessPoolExecutor
 
             self._pool = ProcessPoolExecutor(count, initializer=_prepare_process, initargs=setup, env=_ONE_THREAD)
-            self._greetings = [self._pool.submit(callable, like) for _ in range(count)]
+            with _deaf_to_ctrl_c():
+                self._greetings = [self._pool.submit(callable, like) for _ in range(count)]
 
     def _places_in_processes(self, unsent: int) -> int:
         """Each process has a second task queued, so that it never waits for us, until few are left to share out."""
