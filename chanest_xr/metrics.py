@@ -25,11 +25,6 @@ def nmse(estimate: ComplexArray, truth: ComplexArray) -> FloatArray:
     return _energy(estimate - truth) / _energy(truth)
 
 
-def mse(estimate: ComplexArray, truth: ComplexArray) -> FloatArray:
-    """Return each sample's mean squared error per real element: a complex value counts as two."""
-    return _energy(estimate - truth) / (2 * prod(truth.shape[1:]))
-
-
 def packed_inner(a: FloatArray, b: FloatArray) -> ComplexArray:
     """Return each sample's aᴴ·b. Both are (sample, channel, …), with real and imaginary channels alternating."""
     a, b = (values.reshape(len(values), values.shape[1] // 2, 2, prod(values.shape[2:])) for values in (a, b))

@@ -12,13 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from chanest_xr.analysis.conditions import axis_label
 from chanest_xr.analysis.grouping import Bins
 from chanest_xr.arrays import FloatArray
 from chanest_xr.errors import DataError
 from chanest_xr.metrics import decibels
 from chanest_xr.reporting.magnitudes import magnitude_panels
 from chanest_xr.reporting.score_lines import Drawing, estimator_style, scale_metric_axis
-from chanest_xr.reporting.score_tables import condition_label, varying_conditions
+from chanest_xr.reporting.score_tables import varying_conditions
 from chanest_xr.reporting.style import Axis, label_rows
 from chanest_xr.scoring.metric_table import INPUT, METRICS
 from chanest_xr.scoring.results import GRID_AXES, Results
@@ -109,7 +110,7 @@ def _draw(drawing: Drawing, axes: Axes, table: xr.DataArray, snr_kind: str | Non
         positions = table["centre"].to_numpy() if "centre" in table.coords else None
     names = table[condition].to_numpy().tolist()
     drawing.draw(
-        axes, Axis(condition_label(condition, snr_kind), names, positions, table.attrs.get("log_axis", False)), table
+        axes, Axis(axis_label(condition, snr_kind), names, positions, table.attrs.get("log_axis", False)), table
     )
 
 

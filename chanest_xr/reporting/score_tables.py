@@ -51,8 +51,8 @@ _SECTION_WORDS = {"antennas": "Antenna", "dmrs": "DM-RS", "pilots": "Pilot", "re
 
 def key_label(key: str, snr_kind: str | None = None) -> str:
     """Return words such as "Doppler (Hz)" for a swept key. With several layers, the SNR's say which SNR it is."""
-    if key == SNR_KEY and snr_kind:
-        return f"SNR, {snr_kind} (dB)"
+    if key == SNR_KEY:
+        return axis_label("snr", snr_kind)
     if key in _WORDS:
         return _WORDS[key]
     section, _, setting = key.rpartition(".")
@@ -83,13 +83,6 @@ def value_words(value: Any) -> str:
     """Return a value for a figure, where a section of settings reads better, and wraps, as plain words."""
     text = value_text(value)
     return text[1:-1].replace("_", " ") if text.startswith("{") and text.endswith("}") else text
-
-
-def condition_label(condition: str, snr_kind: str | None) -> str:
-    """Return the words for what `Results.by` takes."""
-    if condition == "snr":
-        return key_label(SNR_KEY, snr_kind)
-    return "Slot" if condition == "slot" else axis_label(condition)
 
 
 def _table(texts: pd.DataFrame, snr_kind: str | None, title: str = "", notes: Sequence[str] = ()) -> Table:
@@ -130,7 +123,7 @@ def breakdown(results: Results, condition: str, metric: str = "nmse_db") -> Tabl
     rows = [["Samples", *(f"{count:,}" for count in table["count"].to_numpy())]] if "count" in table.coords else []
     for row in table.dropna("estimator", how="all"):
         rows.append([row["estimator"].item(), *(METRICS[metric].text(value) or MISSING for value in row.to_numpy())])
-    header = [condition_label(condition, results.snr_kind), *map(str, table[condition].to_numpy())]
+    header = [axis_label(condition, results.snr_kind), *map(str, table[condition].to_numpy())]
     return Table(header, rows, f"{METRICS[metric].label} by {field_of(condition).long_name}")
 
 

@@ -85,6 +85,7 @@ def test_a_finished_sweep_fits_and_scores_nothing(tmp_path, scored):
     assert Counting.fits == 2 and not scored and seen[-1] == (12, 12) and again.table.equals(first.table)
 
 
+@pytest.mark.slow
 def test_nothing_that_changed_gets_old_scores(tmp_path, ds):
     def from_file(observation):
         return np.load(tmp_path / "weight.npy") * observation.h_input
@@ -183,7 +184,7 @@ def test_the_digest_is_the_same_in_every_process(tmp_path):
 
 
 def test_a_point_stops_at_the_piece_in_which_every_estimator_has_its_errors(tmp_path, scored):
-    def run(estimators=("ls", "denoised_ls"), **more):
+    def run(estimators=("ls", Scaled(1j)), **more):
         return cx.sweep(NARROW, estimators, over={SNR: [-10, 3, 40]}, samples=130, mcs=2, **more)
 
     whole = run()
