@@ -22,6 +22,7 @@ from chanest_xr.estimators.protocol import Grid, Observation
 from chanest_xr.estimators.wiener import COMPLEX_FLOPS, TINY, guard_covariance
 from chanest_xr.estimators.windows import PilotWindows, window_shares
 from chanest_xr.phy.correlation import LEVELS, side_correlation
+from chanest_xr.phy.frame import Frame
 from chanest_xr.phy.ofdm import delay_ramps, phasors
 from chanest_xr.phy.paths import jakes_cosines, jakes_ray_count
 from chanest_xr.phy.patterns import EmbeddedPilot
@@ -44,7 +45,8 @@ class GenieLmmse:
     """`genie_lmmse`: the linear MMSE estimate from the pilots, given each sample's profile and conditions.
 
     It serves Gaussian taps with a Jakes spectrum, and takes a whole frame. It is not told the precoders, so it treats
-    each bundle alone.
+    each bundle alone. It takes a payload's ISI and ICI, the data under superimposed pilots and an interferer for white
+    noise of their mean power.
     """
 
     name = "genie_lmmse"
@@ -90,9 +92,7 @@ def _refuse_what_has_no_prior(observation: Observation) -> None:
             "channel, so what the layers see is not Gaussian."
         )
     if observation.grid.interferer and frame.waveform == "otfs":
-        raise NotApplicable(
-            "it takes an interferer for white noise, and the pilot and guard of OTFS are far from that."
-        )
+        raise NotApplicable("it takes an interferer for white noise, which one with OTFS's pilot and guard is not.")
     if observation.grid.interferer and "inr" not in observation.side_info:
         raise NotApplicable("there is an interferer, but the dataset does not have its inr.")
 
@@ -187,18 +187,13 @@ class _Interference:
         self._grid = grid
         frame = grid.require_frame()
         symbols = list(frame.pilots.rows)
-        is_pilot, data = frame.pilots.occupied[symbols], frame.data_amplitude[frame.symbols_of(0)].astype(float) ** 2
+        data = frame.data_amplitude[frame.symbols_of(0)].astype(float) ** 2
         self._before, self._after = (np.roll(data, step, axis=0)[symbols].mean() for step in (1, -1))
+        self._by_distance = _of_other_bundles(frame)
         # OTFS's data is whitened instead.
-        self._by_distance = _power_by_distance(is_pilot, data[symbols]) * (frame.waveform == "ofdm")
-        if len(frame.bundles) > 1:
-            # The model gives those pilots this bundle's precoder, so both theirs and that one are in error.
-            pilots = 2 * np.mean(np.abs(frame.known[:, symbols]) ** 2, axis=0)
-            self._by_distance += _power_by_distance(is_pilot, pilots)
-            for bundle in frame.bundles:
-                inside = _power_by_distance(is_pilot[:, bundle], pilots[:, bundle])
-                self._by_distance[: len(inside)] -= inside * is_pilot[:, bundle].sum() / is_pilot.sum()
-        # An interferer is taken to send its pilots where we do.
+        if frame.waveform == "ofdm":
+            self._by_distance += _power_by_distance(frame.pilots.occupied[symbols], data[symbols])
+        # An interferer is taken to send what we do on these elements.
         self._of_interferer = frame.pilots.amplitude**2 + frame.pilots.data_amplitude[frame.pilots.occupied].mean() ** 2
 
     def __call__(self, channel: _Channel) -> FloatArray:
@@ -225,6 +220,22 @@ def _power_by_distance(is_pilot: BoolArray, powers: FloatArray) -> FloatArray:
     width = powers.shape[1]
     by_lag = sum(np.correlate(row, pilots, "full") for row, pilots in zip(powers, is_pilot, strict=True))
     return np.bincount(np.abs(np.arange(1 - width, width)), by_lag) / is_pilot.sum()
+
+
+def _of_other_bundles(frame: Frame) -> FloatArray:
+    """Return the power by distance of the pilots in other bundles.
+
+    It counts twice, since the model gives those pilots this bundle's precoder in place of their own.
+    """
+    symbols = list(frame.pilots.rows)
+    is_pilot, powers = frame.pilots.occupied[symbols], np.mean(np.abs(frame.pilots.grid()[:, symbols]) ** 2, axis=0)
+    if len(frame.bundles) == 1:
+        return np.zeros(frame.shape[1])
+    outside = _power_by_distance(is_pilot, powers)
+    for bundle in frame.bundles:
+        inside = _power_by_distance(is_pilot[:, bundle], powers[:, bundle])
+        outside[: len(inside)] -= inside * is_pilot[:, bundle].sum() / is_pilot.sum()
+    return 2 * outside
 
 
 class _FadingModel:
@@ -254,13 +265,10 @@ class _FadingModel:
         """Return the posterior mean of coefficients of that power."""
         if not self._is_small:
             return self._conjugate_gradients(self.adjoint(received), noise, power)
-        stiffness = self._gram + noise / power * np.eye(len(self._gram))
-        if len(stiffness) == received[0].size:
-            return self.adjoint(
-                np.linalg.solve(stiffness, received.reshape(len(received), -1).T).T.reshape(received.shape)
-            )
-        matched = self.adjoint(received)
-        return np.linalg.solve(stiffness, matched.reshape(len(matched), -1).T).T.reshape(matched.shape)
+        loaded = self._gram + noise / power * np.eye(len(self._gram))
+        if len(loaded) == received[0].size:
+            return self.adjoint(_solve_each(loaded, received))
+        return _solve_each(loaded, self.adjoint(received))
 
     @cached_property
     def _gram(self) -> ComplexArray:
@@ -294,6 +302,10 @@ class _FadingModel:
             step = size / _inner(direction, response)
             solution, residual = solution + step * direction, residual - step * response
         return solution
+
+
+def _solve_each(matrix: ComplexArray, cases: ComplexArray) -> ComplexArray:
+    return np.linalg.solve(matrix, cases.reshape(len(cases), -1).T).T.reshape(cases.shape)
 
 
 def _inner(left: ComplexArray, right: ComplexArray) -> FloatArray:
@@ -371,18 +383,14 @@ class _Genie:
 
     def _series(self, ray_shifts: FloatArray, faintest: float) -> tuple[ComplexArray, ComplexArray]:
         """Return the terms that make a fading gain of unit power: (window, term, degree) and (term, symbol)."""
-        degrees = np.arange(MOST_DEGREES)
-        # The plane wave's expansion in Legendre polynomials.
-        by_degree = spherical_jn(degrees, np.pi * self._length * np.abs(ray_shifts)[:, None])
-        by_degree = by_degree * np.sqrt(2 * degrees + 1) * np.copysign(1, ray_shifts)[:, None] ** degrees * 1j**degrees
-        by_degree = by_degree[:, : 1 + np.count_nonzero(np.mean(np.abs(by_degree[:, 1:]) ** 2, axis=0) > faintest)]
-        rays = np.exp(2j * np.pi * np.outer(ray_shifts, self._centres))[..., None] * by_degree[:, None]
+        by_degree = _legendre_series(self._length * ray_shifts)
+        degrees = 1 + np.count_nonzero(np.mean(np.abs(by_degree[:, 1:]) ** 2, axis=0) > faintest)
+        rays = np.exp(2j * np.pi * np.outer(ray_shifts, self._centres))[..., None] * by_degree[:, None, :degrees]
         mixtures, amplitudes, _ = np.linalg.svd(rays.reshape(len(rays), -1), full_matrices=False)
         count = max(1, np.count_nonzero(amplitudes**2 / rays[..., 0].size > faintest))
         terms = mixtures[:, :count].conj().T / np.sqrt(len(rays))
-        return terms @ rays.swapaxes(0, 1), terms @ np.exp(
-            2j * np.pi * np.outer(ray_shifts, self._frame.symbol_middles)
-        )
+        at_symbols = np.exp(2j * np.pi * np.outer(ray_shifts, self._frame.symbol_middles))
+        return terms @ rays.swapaxes(0, 1), terms @ at_symbols
 
     def _signatures(self, channel: _Channel, ramps: ComplexArray, degrees: int) -> tuple[ComplexArray, ComplexArray]:
         """Return what the fading puts on the pilots, (window, layer·path, degree, ·), and the line of sight."""
@@ -416,6 +424,13 @@ class _Genie:
         gains += np.multiply.outer(antennas.direct_layers @ direct, np.outer(np.sqrt(channel.direct_powers), turning))
         gains[:, :, ~channel.in_label] = 0
         return gains.astype(np.complex64)
+
+
+def _legendre_series(turns: FloatArray) -> ComplexArray:
+    """Return tones of so many turns in a window as sums of Legendre polynomials of unit power, (tone, degree)."""
+    degrees = np.arange(MOST_DEGREES)
+    phases = (1j * np.copysign(1, turns)[:, None]) ** degrees
+    return phases * np.sqrt(2 * degrees + 1) * spherical_jn(degrees, np.pi * np.abs(turns)[:, None])
 
 
 def _otfs_whitener(pilots: EmbeddedPilot, channel: _Channel, ramps: ComplexArray, noise: float) -> ComplexArray:

@@ -5,10 +5,8 @@ import pytest
 
 import chanest_xr as cx
 from chanest_xr.errors import EstimatorError, NotApplicable
-from chanest_xr.estimators.protocol import Grid, Observation
+from chanest_xr.estimators.protocol import Grid
 from chanest_xr.estimators.robust_mmse import RobustMmse
-from chanest_xr.phy.frame import Frame
-from chanest_xr.phy.patterns import MaskedPilots
 from tests.estimators.observing import observed
 from tests.support import error_db, recipe
 
@@ -62,12 +60,11 @@ def test_it_beats_the_input_on_any_pilots(settings):
 
 def test_it_serves_a_mask_on_a_grid_of_any_shape_and_scale():
     random = np.random.default_rng(0)
-    frame = Frame(MaskedPilots.of(random.random((21, 101)) < 0.1, 30))
-    h_true = 1e-20 * np.exp(1j * np.add.outer(0.2 * np.arange(101), 0.05 * np.arange(21))) * np.ones((9, 2, 1, 1, 1))
-    noisy = h_true + 1e-21 * random.normal(size=(*h_true.shape, 2)) @ [1, 1j] / 2**0.5
-    h_pilot = np.complex64(noisy[:, :, 0, frame.pilot_subcarriers, frame.pilot_symbols])
-    observation = Observation(Grid(101, 21, 2, 1, frame), np.complex64(noisy), h_pilot)
-    assert error_db(RobustMmse()(observation), h_true) < -28
+    mask = random.random((101, 21)) < 0.1
+    h_true = 1e-15 * np.exp(1j * np.add.outer(0.2 * np.arange(101), 0.05 * np.arange(21))) * np.ones((9, 2, 1, 1, 1))
+    noisy = h_true + 1e-16 * random.normal(size=(*h_true.shape, 2)) @ [1, 1j] / 2**0.5
+    ds = cx.from_arrays(noisy * mask, h_true, pilot_mask=mask, spacing_khz=30)
+    assert error_db(cx.estimate(ds, "robust_mmse"), ds.h_true.values.astype(float)) < -28
 
 
 def test_its_flops_follow_the_links_the_band_and_the_slots():
