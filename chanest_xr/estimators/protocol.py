@@ -202,7 +202,8 @@ class Estimator(Protocol):
     - `fit_resets`: true if `fit` forgets every earlier fit;
     - `fingerprint`: text that stands for its code and weights, when a sweep is resumed;
     - `thread_safe`: true if it may be called from several threads at once;
-    - `name`, `parameters` and `reads`, the names of the tensors that it uses: shown in results.
+    - `limits(grid)`: the largest magnitude of each condition that it serves, such as `{"doppler": 900}`;
+    - `name`, `note`, `parameters`, `flops` and `reads`, the names of the tensors that it uses: shown in results.
     """
 
     def __call__(self, observation: Observation, /) -> ComplexArray | Output: ...

@@ -15,6 +15,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from chanest_xr.arrays import FloatArray
@@ -157,8 +158,10 @@ def legend_name(name: Any) -> str:
 def place_legend(figure: Figure, handles: Sequence[Artist], texts: Sequence[str], title: str | None) -> None:
     """`add_legend`, for texts that are ready to draw. A figure of the user's own size keeps that size."""
     size = font_size("legend.fontsize", _FONT - 0.5)
-    points = FontProperties(size=size).get_size_in_points()
-    entry_inches = [points * (0.073 + 0.0075 * len(text)) for text in texts]
+    font = FontProperties(size=size)
+    widths = [text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] for text in texts]
+    # The line and the gaps around it take five times the font's size.
+    entry_inches = (np.array(widths) + 5 * font.get_size_in_points()) / 72
     width, height = figure.get_size_inches()
     fitting = [
         count for count in range(1, len(texts) + 1) if sum(map(max, np.array_split(entry_inches, count))) < width
