@@ -184,7 +184,9 @@ def test_the_digest_is_the_same_in_every_process(tmp_path):
 
 
 def test_a_point_stops_at_the_piece_in_which_every_estimator_has_its_errors(tmp_path, scored):
-    def run(estimators=("ls", Scaled(1j)), **more):
+    good_and_bad = ("ls", Scaled(1j))
+
+    def run(estimators=good_and_bad, **more):
         return cx.sweep(NARROW, estimators, over={SNR: [-10, 3, 40]}, samples=130, mcs=2, **more)
 
     whole = run()
