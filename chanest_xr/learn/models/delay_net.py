@@ -85,7 +85,7 @@ class DelayNet(nn.Module):
                 evidence = torch.cat([self.domain.back_projected(residual), gains], dim=-2).view(links, -1, bins)
             # What is left unexplained sets the level against which a bin's evidence is weighed.
             unexplained = residual.square().mean(dim=(1, 2, 3, 4)).add(_TINY)
-            level = (unexplained / self.domain.pilots).sqrt().repeat_interleave(sample_links)[:, None, None]
+            level = (unexplained / self.domain.pilots).sqrt().repeat_interleave(sample_links, dim=0)[:, None, None]
             prior = self.prior if self.tables and number == _STAGE_OF_PRIOR else None
             gains = gains + stage(evidence, level, beliefs, prior).view_as(gains)
         with _in_full_precision(gains):

@@ -108,7 +108,7 @@ class ProfilePrior(nn.Module):
         """Return the templates' mean over all spreads, weighed by evidence. Both are (sample, side·point)."""
         spectra = self._spectra(evidence.float().view(-1, 1, 2, self.points))
         scores = self._signals(product(spectra, conjugate(self.templates)).sum(dim=2))
-        odds = 5 * (self.template_odds + self.spread_odds.repeat_interleave(_SHIFTS_ALIKE))
+        odds = 5 * (self.template_odds + self.spread_odds.repeat_interleave(_SHIFTS_ALIKE, dim=0))
         posterior = self._spectra((scores + odds).flatten(1).softmax(dim=1).view_as(scores))
         expected = product(posterior[:, :, None], self.templates).sum(dim=1)
         return self._signals(expected)[..., : self.points].flatten(1)
