@@ -46,7 +46,7 @@ def test_it_is_the_filter_that_a_regression_on_samples_of_its_own_conditions_fin
 
 
 @pytest.mark.parametrize("settings", [
-    {"antennas": {"rx": 2, "correlation": "high"}, "pilots": {"superimposed": 0.1}, "allocation__symbols": 3},
+    {"antennas": {"rx": 4, "correlation": "high"}, "pilots": {"superimposed": 0.7}, "allocation__symbols": 3},
     {"waveform": "otfs", "otfs__guard_ns": 4000, "carrier__cyclic_prefix": "extended"},
 ])  # fmt: skip
 def test_with_data_on_its_pilots_it_does_as_well_as_a_regression(settings):
@@ -95,13 +95,14 @@ def test_on_awgn_it_knows_the_channel():
     assert error_db(cx.estimate(ds, "genie_lmmse"), ds.h_true.values) < -100
 
 
-@pytest.mark.parametrize(("spread", "doppler", "cause"), [
-    (10, 5000, {"payload": "qpsk"}),
-    (1500, 5, {"payload": "qpsk"}),
-    (100, 100, {"interferer__inr_db": 45}),
-], ids=["ICI", "ISI", "interferer"])  # fmt: skip
-def test_it_counts_interference_as_noise_of_the_power_that_the_link_shows(spread, doppler, cause):
-    scenario = {"profiles": "TDL-A", "snr_db": 60, "delay_spread_ns": spread, "doppler_hz": doppler}
+@pytest.mark.parametrize(("profile", "spread", "doppler", "cause"), [
+    ("TDL-A", 10, 5000, {"payload": "qpsk"}),
+    ("TDL-D", 10, 5000, {"payload": "qpsk"}),
+    ("TDL-A", 1500, 5, {"payload": "qpsk"}),
+    ("TDL-A", 100, 100, {"interferer__inr_db": 45}),
+], ids=["ICI", "line of sight", "ISI", "interferer"])  # fmt: skip
+def test_it_counts_interference_as_noise_of_the_power_that_the_link_shows(profile, spread, doppler, cause):
+    scenario = {"profiles": profile, "snr_db": 60, "delay_spread_ns": spread, "doppler_hz": doppler}
     antennas = {"tx": 2, "correlation": "low", "transmit_power": "total"}
     fixed = {"samples": 150, "scenario": scenario, "receiver__timing": "first_path", "antennas": antennas}
     if "payload" not in cause:
@@ -113,6 +114,16 @@ def test_it_counts_interference_as_noise_of_the_power_that_the_link_shows(spread
     told = replace(loaded, grid=empty.grid, side_info=empty.side_info | {"snr": np.full(150, -10 * np.log10(power))})
     expected = GenieLmmse()(told)
     assert error_db(GenieLmmse()(loaded), expected) < error_db(expected, h_true) - 24
+
+
+def test_the_ici_of_other_bundles_does_not_mislead_it_at_a_high_snr():
+    errors = []
+    for snr in (25, 70):
+        scenario = {"profiles": "TDL-A", "snr_db": snr, "delay_spread_ns": 100, "doppler_hz": 2000}
+        made = small(samples=10, scenario=scenario, precoding__bundle=1, **PRECODED)
+        observation, h_true = observed(made, GenieLmmse.side_info)
+        errors.append(error_db(GenieLmmse()(observation), h_true))
+    assert errors[1] < errors[0]
 
 
 def test_some_of_the_receive_antennas_keep_their_correlation():

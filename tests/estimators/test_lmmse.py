@@ -63,6 +63,29 @@ def test_on_any_frame_it_is_within_2_db_of_the_genie(settings):
     assert nmse_db["lmmse"] == pytest.approx(nmse_db["genie_lmmse"], abs=2)
 
 
+def error_on_its_training_set(made):
+    observation, h_true = observed(made)
+    estimator = Lmmse()
+    estimator.fit([(observation, h_true)])
+    return error_db(estimator(observation), h_true)
+
+
+def test_a_few_samples_at_a_high_snr_give_no_floor():
+    scenario = {"snr_db": 45, "delay_spread_ns": {"min": 30, "max": 150}, "doppler_hz": 5}
+    # An untapered periodogram stops at −40 dB.
+    assert (
+        error_on_its_training_set(recipe(samples=8, carrier__resource_blocks=24, scenario=scenario, interference=False))
+        < -48
+    )
+
+
+def test_with_four_pilots_it_gains_from_the_noise_levels_of_its_training(monkeypatch):
+    made = matched(-5, 300, 100, blocks=1, pilots={"symbols": [2, 11], "subcarrier_step": 6})
+    learnt = error_on_its_training_set(made)
+    monkeypatch.setattr("chanest_xr.estimators.wiener.UNSEEN_NOISE_PRIOR", 1e9)
+    assert learnt < error_on_its_training_set(made) - 0.5
+
+
 def test_fitted_on_a_frame_it_serves_its_first_slots_and_gains_from_each():
     observation, h_true = observed(matched(0, 100, 10, blocks=2, samples=100, frame={"slots": 4}))
     estimator = Lmmse()

@@ -6,7 +6,7 @@ import pytest
 import chanest_xr as cx
 from chanest_xr.errors import EstimatorError, NotApplicable
 from chanest_xr.estimators.protocol import Grid
-from chanest_xr.estimators.robust_mmse import RobustMmse
+from chanest_xr.estimators.robust_mmse import RobustMmse, _phase_slope
 from tests.estimators.observing import observed
 from tests.support import error_db, recipe
 
@@ -34,6 +34,12 @@ def test_it_keeps_the_share_of_the_noise_that_lies_within_a_prefix(snr):
 @pytest.mark.parametrize("impairment", [{"frequency_offset_hz": 600}, {"timing_error_samples": 17}])
 def test_it_measures_the_frequency_offset_and_the_mean_delay(impairment):
     assert errors_db(impairments=impairment)[0] < errors_db()[0] + 0.7
+
+
+def test_a_phase_that_noise_explains_is_taken_as_zero():
+    noise, gaps = np.random.default_rng(0).normal(size=(500, 200, 2)) @ [1, 1j], np.full(200, 4)
+    assert np.mean(_phase_slope(1 + noise, gaps) == 0) > 0.98
+    np.testing.assert_allclose(_phase_slope(1j + noise, gaps), 1 / 16, atol=0.012)
 
 
 def test_it_follows_fast_fading():
