@@ -74,7 +74,7 @@ def _scan_block(positions: IntArray, block: Block) -> tuple[dict[str, np.ndarray
     columns["finite"] = _are_finite(block, TENSORS.keys() - _PAYLOAD)
     columns["payload_is_finite"] = _are_finite(block, _PAYLOAD)
     columns["h_input_digest"] = _digests(block["h_input"])
-    columns["input_is_zero"] = ~block["h_input"].reshape(len(positions), -1).any(axis=1)
+    columns["input_is_zero"] = ~np.any(block["h_input"].reshape(len(positions), -1), axis=1)
     if "h_true" not in block:
         return columns | dict.fromkeys(["nmse", "correlation", "power"], np.full(len(positions), np.nan)), np.zeros(0)
 
