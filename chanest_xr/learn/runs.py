@@ -94,7 +94,13 @@ class Run:
     """Starts a run, or takes up the folder's at its last whole epoch. A folder without weights has nothing to lose."""
 
     def __init__(
-        self, folder: Location, loop: TrainLoop, wanted: dict[str, Any], earlier: Lineage, training: Training
+        self,
+        folder: Location,
+        loop: TrainLoop,
+        wanted: dict[str, Any],
+        earlier: Lineage,
+        training: Training,
+        epochs: int,
     ) -> None:
         self._folder = folder
         self._loop = loop
@@ -106,10 +112,9 @@ class Run:
         records = [Earlier(**each.record) for each in earlier]
         self._description = Description(run=run, trained_on=training.trained_on, earlier=records, **wanted)
         self.history: list[dict[str, float]] = []
-        self._lacks_state = False
         if found:
             self._check(found)
-            self._resume(found.description)
+            self._resume(found.description, epochs)
         else:
             on_first_rank(lambda: self._description.write(folder))
             on_first_rank(lambda: checkpoints.write_samples(folder, self.lineage))
@@ -127,21 +132,19 @@ class Run:
         if found.response and not nearly_equal(found.response, self._response(network)):
             raise self._another_run("a model that computes something else")
 
-    def _resume(self, found: Description) -> None:
+    def _resume(self, found: Description, epochs: int) -> None:
         state = on_first_rank(lambda: checkpoints.read_tree(self._folder, RESUME_STATE))
-        # With no state after one epoch, a kill came before it was written, and that epoch is run again.
-        self.history = state["history"] if state else found.history if len(found.history) > 1 else []
-        self._lacks_state = bool(self.history) and not state
+        self.history = state["history"] if state else found.history
+        if not state and len(self.history) < epochs:
+            if len(self.history) > 1:
+                raise self._cannot_go_on(f"has lost its {RESUME_STATE}")
+            # A kill came before the first state was written.
+            self.history = []
         if not self._loop.optimizer.replay(self.history, len(self._loop.training)):
             raise self._another_run("another schedule of learning rates")
         if state:
             load_weights(self._loop.network, state["model"])
             self._loop.optimizer.load_state(state)
-
-    def epochs_to_run(self, epochs: int) -> range:
-        if self._lacks_state and epochs > len(self.history):
-            raise self._cannot_go_on(f"has lost its {RESUME_STATE}")
-        return range(len(self.history), epochs)
 
     def save_epoch(self, losses: dict[str, float], budget: str) -> None:
         if not all(map(math.isfinite, losses.values())):

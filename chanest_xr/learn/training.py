@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -186,9 +185,9 @@ def train(
     folder = Location.of(output)
     is_first = ranks.own == 0
     with claimed(folder), progress_bar(progress if is_first else False, "Training") as bar:
-        run = Run(folder, loop, _describe(model, loop, dataset, fresh, settings), lineage_of(network), seen)
+        run = Run(folder, loop, _describe(model, loop, dataset, fresh, settings), lineage_of(network), seen, epochs)
         mark(network, run.lineage)
-        _run_epochs(run, loop, epochs, partial(_budget, settings), bar, on_epoch if is_first else None)
+        _run_epochs(run, loop, epochs, settings, bar, on_epoch if is_first else None)
         checkpoint = on_first_rank(lambda: Checkpoint.read(folder))
     return estimator_of(checkpoint, source if modules.takes_grid(source) else network, device)
 
@@ -264,7 +263,7 @@ def _budget(settings: Mapping[str, Any], updates: int) -> str:
 
 
 def _run_epochs(
-    run: Run, loop: TrainLoop, epochs: int, budget: Callable[[int], str], bar: ProgressBar, on_epoch: OnEpoch | None
+    run: Run, loop: TrainLoop, epochs: int, settings: dict[str, Any], bar: ProgressBar, on_epoch: OnEpoch | None
 ) -> None:
     updates = len(loop.training)
 
@@ -277,11 +276,11 @@ def _run_epochs(
             show(loss)
         bar(len(run.history) * updates + number, epochs * updates)
 
-    for epoch in run.epochs_to_run(epochs):
+    for epoch in range(len(run.history), epochs):
         losses = {"train_loss": loop.train(epoch, on_update), "validation_loss": loop.validate()}
         loop.optimizer.finish_epoch(losses["validation_loss"])
         losses["learning_rate"] = loop.optimizer.learning_rate
-        run.save_epoch(losses, budget((epoch + 1) * updates))
+        run.save_epoch(losses, _budget(settings, (epoch + 1) * updates))
         show(losses["train_loss"])
         if on_epoch:
             on_epoch(epoch + 1, dict(losses))

@@ -86,6 +86,14 @@ def test_the_same_run_resumes_with_a_new_module_or_with_the_trained_one(used, tm
     assert history(folder)[:1] == history(used) and len(history(folder)) == 3 and "earlier" not in trained.trained_on
 
 
+def test_without_its_state_a_run_loads_but_goes_no_further(tmp_path):
+    learn.train(tiny(), Gain, tmp_path, epochs=2)
+    (tmp_path / "resume.safetensors").unlink()
+    assert learn.train(tiny(), Gain, tmp_path, epochs=2).training_budget == "4 updates of 16"
+    with pytest.raises(EstimatorError, match="has lost its resume"):
+        learn.train(tiny(), Gain, tmp_path, epochs=3)
+
+
 def test_weights_do_not_load_into_a_model_that_computes_something_else(used):
     with pytest.raises(EstimatorError, match="computes something else"):
         learn.load_checkpoint(used, two_layers(nn.Tanh()))
