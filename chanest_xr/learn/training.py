@@ -134,7 +134,7 @@ def train(
         with modules.seeded(device, seed):
             network = modules.build(source, grid).to(device)
         signature = modules.signature_of(network, reads, target).with_examples(dataset)
-        require(dataset, variables_of(signature.reads), "this model")
+        _check_inputs(dataset, variables_of(signature.reads), grid.rx)
         # This refuses a wrong shape before any work, and gives lazy layers their weights.
         modules.response(network, signature, grid, device)
     except NotApplicable as error:
@@ -196,6 +196,12 @@ def _check_counts(**counts: int | None) -> None:
     for name, count in counts.items():
         if count is not None and count < 1:
             raise EstimatorError(f"{name} is {count}, but must be at least 1.")
+
+
+def _check_inputs(dataset: xr.Dataset, variables: list[str], rx: int) -> None:
+    require(dataset, variables, "this model")
+    if "y_received" in variables and dataset.sizes["rx_channel"] != 2 * rx:
+        raise DataError("y_received has other receive antennas than the channels. Select rx_channel likewise.")
 
 
 def _has_unusual_scale(dataset: xr.Dataset, fields: Sequence[str]) -> bool:

@@ -101,6 +101,14 @@ def test_what_cannot_train_on_bits_says_so(tmp_path):
         learn.train(tiny(payload="qpsk"), "deep_rx", tmp_path, target="channel")
 
 
+def test_a_selection_of_antennas_must_cover_the_received_grid(tmp_path):
+    second_antenna = tiny(payload="qpsk", antennas__rx=2).isel(channel=[2, 3])
+    with pytest.raises(DataError, match="Select rx_channel"):
+        learn.train(second_antenna, "deep_rx", tmp_path)
+    trained = learn.train(second_antenna.isel(rx_channel=[2, 3]), "deep_rx", tmp_path, epochs=1)
+    assert trained.grid.rx == 1
+
+
 def test_deep_rx_equalises_by_lmmse():
     random = np.random.default_rng(0)
     channel, received = (random.normal(size=(2, layers, 4, 2, 1, 1)) for layers in (3, 1))
