@@ -18,7 +18,7 @@ _MOST_TAPS = 96
 _DOPPLER_BINS = 64
 # A component counts if the observations could show it at this SNR.
 _FAINTEST = 0.02
-_STEPS = 5
+_MOST_STEPS = 30
 # The start cannot show motion that the pilots miss. So a share of the power is spread over these turns a symbol.
 _UNSEEN_SHARE = 0.1
 _UNSEEN_DOPPLER = 0.06
@@ -136,12 +136,10 @@ class ChannelModel:
 
     def fit(self, evidence: Evidence, guess: ComplexArray) -> ComplexArray:
         """Return the posterior mean, by conjugate gradients from near a guess. Call `error_variances` first."""
-        coefficients = self._precondition(
-            self._project(evidence.pull - evidence.curvature(guess) + self._weights * guess)
-        )
+        coefficients = self._precondition(self._project(self._weights * guess))
         residual = self._project(evidence.pull) - self._normal_product(evidence, coefficients)
         direction, size = np.zeros_like(residual), np.float32(1)
-        for _ in range(_STEPS):
+        for _ in range(_MOST_STEPS):
             gradient = self._precondition(residual)
             size, last_size = _inner(residual, gradient), size
             # In these units, one is the error that the noise leaves in one coefficient.

@@ -17,6 +17,8 @@ _MOST_ROUNDS = 16
 _ROUNDS_WITH_KNOWN_DATA = 3
 # The rounds end when the channel moves by this share of its own error variance.
 _SETTLED = 0.02
+# Or when the log of the unexplained power has risen by this much. The round in which it was least then counts.
+_ASTRAY = 0.1
 _DECODER_ITERATIONS = 8
 _LEAST_NOISE = 1e-7
 _PROBES_PER_SYMBOL = 200
@@ -25,6 +27,8 @@ _EVIDENCE = 2.0
 _DAMPING = 0.3
 # Where the channel's relative error is above this, data could lock it to a wrong phase, and so counts little.
 _TRUSTED_ERROR = 0.15
+# So does data with more than this variance if there is an interferer, which its means would partly follow.
+_TRUSTED_VARIANCE = 0.2
 # Unknown data shows the channel's size but not its phase. These keep a step that treats both alike from overshooting.
 _LEAST_FREEDOM = 0.25
 _STIFFNESS = 0.4
@@ -109,18 +113,24 @@ class Receiver:
 
     def run(self) -> tuple[ComplexArray, FloatArray]:
         """Return the channel, shaped like `start`, and the LLRs, (layer, subcarrier, symbol, bit)."""
-        with_known_data = 0
-        for turn in range(_MOST_ROUNDS):
+        label, movement = self._start, np.inf
+        last_turn, least_misfit = _MOST_ROUNDS, np.inf
+        for turn in range(_MOST_ROUNDS + 1):
             separation, looks = self._detect()
-            self._decode(looks)
+            if self._decode(looks):
+                last_turn, least_misfit, movement = min(turn + _ROUNDS_WITH_KNOWN_DATA, last_turn), np.inf, np.inf
             beliefs = self._believe(separation, looks, damping=0 if self._passed or not turn else _DAMPING)
-            movement, share = self._estimate(separation.residuals(self._cleaned, self._channel, beliefs), beliefs)
-            with_known_data += self._passed
-            if with_known_data == _ROUNDS_WITH_KNOWN_DATA or (turn and movement < _SETTLED):
+            residuals = separation.residuals(self._cleaned, self._channel, beliefs)
+            misfit, chance = self._measure_noise(residuals)
+            if misfit < least_misfit:
+                least_misfit, best_round = misfit, (label, looks)
+            if not misfit < least_misfit + _ASTRAY + chance:
+                label, looks = best_round
                 break
-        label = self._start + share * (self._layout.leakage.label(self._model) - self._start)
-        self._channel = self._start + share * (self._channel - self._start)
-        return self._layout.cropped(label), self._llrs(self._detect()[1])
+            if turn == last_turn or (turn > 1 and movement < _SETTLED):
+                break
+            label, movement = self._estimate(residuals, beliefs)
+        return self._layout.cropped(label), self._llrs(looks)
 
     @property
     def _error(self) -> FloatArray:
@@ -128,21 +138,19 @@ class Receiver:
         return self._errors.sum(axis=1).mean(axis=0)
 
     def _detect(self) -> tuple[Separation, Beliefs]:
-        """Find each symbol's likeliest variance, and separate the layers with it."""
+        """Separate the layers. Until the data is known, each symbol's own scatter can overrule its expected variance."""
         layout = self._layout
-        self._variance = self._noise + self._error
-        separation, looks = self._separate()
+        expected = self._noise + self._error
         if self._passed:
-            return separation, looks
-        expected = self._variance.reshape(-1, 1)
-        least = np.minimum(self._least_noise / expected, 1)
-        most = np.maximum(power(self._received).mean(axis=(0, 3)).reshape(-1, 1) / expected, 1)
-        factors = np.hstack([np.ones_like(least), least * (most / least) ** _CANDIDATES]).astype(np.float32)
-        values, variances, gains = map(layout.probes, (*looks, looks.variance * layout.has_data))
+            self._variance = expected
+            return self._separate()
+        self._variance = np.full_like(expected, self._least_noise)
+        separation, looks = self._separate()
+        most = np.maximum(power(self._received).mean(axis=(0, 3)).reshape(-1, 1) / self._least_noise, 1)
+        factors = np.hstack([expected.reshape(-1, 1) / self._least_noise, most**_CANDIDATES]).astype(np.float32)
+        values, variances, gains = map(layout.probes, (*looks, separation.noise_gains() * layout.per_amplitude**2))
         best = likeliest(values, variances, gains, factors - 1, layout.frame.payload, _EVIDENCE)
-        if not best.any():
-            return separation, looks
-        self._variance *= factors[np.arange(len(best)), best].reshape(self._variance.shape)
+        self._variance *= factors[np.arange(len(best)), best].reshape(expected.shape)
         return self._separate()
 
     def _separate(self) -> tuple[Separation, Beliefs]:
@@ -161,10 +169,13 @@ class Receiver:
     def _llrs(self, looks: Beliefs) -> FloatArray:
         return demap(*(self._layout.cropped(each).mT for each in looks), self._layout.frame.payload)
 
-    def _decode(self, looks: Beliefs) -> None:
-        if self._decoder is not None and not self._passed:
-            extrinsic, passed = self._decoder(self._llrs(looks)[None], _DECODER_ITERATIONS)
-            self._bit_priors, self._passed = self._layout.padded(extrinsic[0].transpose(3, 0, 2, 1)), bool(passed[0])
+    def _decode(self, looks: Beliefs) -> bool:
+        """Return whether the data has just become known."""
+        if self._decoder is None or self._passed:
+            return False
+        extrinsic, passed = self._decoder(self._llrs(looks)[None], _DECODER_ITERATIONS)
+        self._bit_priors, self._passed = self._layout.padded(extrinsic[0].transpose(3, 0, 2, 1)), bool(passed[0])
+        return self._passed
 
     def _believe(self, separation: Separation, looks: Beliefs, damping: float) -> Beliefs:
         """Return the posterior of the sent grid, and keep its extrinsic part for the other layers' next detection."""
@@ -176,15 +187,14 @@ class Receiver:
             self._prior = Beliefs(*(new + damping * (old - new) for old, new in zip(self._prior, prior, strict=True)))
         return beliefs
 
-    def _estimate(self, residuals: Residuals, beliefs: Beliefs) -> tuple[float, float]:
-        """Refit the channel. Return how far it moved, and how much of its way from the start should be kept."""
+    def _estimate(self, residuals: Residuals, beliefs: Beliefs) -> tuple[ComplexArray, float]:
+        """Refit the channel, and cancel its leakage. Return it as it is labelled, and how far it moved."""
         layout, model = self._layout, self._model
         freedom = 1 - residuals.absorbed / self._variance
         if layout.has_interferer:
             left = (self._cleaned - (self._channel * beliefs.mean).sum(axis=1))[:, None]
             parts = np.concatenate([left, self._channel * np.sqrt(beliefs.variance)], axis=1)
             self._measure_interferer(parts / np.sqrt(self._variance), layout.is_sent, few=False)
-        self._measure_noise(residuals.powers, freedom.mean(axis=0))
         freedom = freedom.clip(_LEAST_FREEDOM, 1)
         evidence = self._evidence(residuals, beliefs, freedom)
 
@@ -193,21 +203,25 @@ class Receiver:
         fitted = model.fit(evidence, self._channel)
         gradient = evidence.pull - evidence.curvature(fitted)
         leverage = (weights * self._errors).sum(axis=1, keepdims=True).clip(max=0.7)
-        before, self._channel = self._channel, fitted - gradient * (self._errors / (1 - leverage))
+        share = self._share(fitted - self._start, weights, gradient, leverage)
+        left_out = fitted - gradient * (self._errors / (1 - leverage))
+        before, self._channel = self._channel, self._start + share * (left_out - self._start)
         # A doubtful symbol's mean holds the leakage of its neighbours, and cancelling with it would feed that back.
         self._cleaned = self._received - layout.leakage(model, beliefs.mean * freedom)
         model.learn(gradient)
 
         movement = np.mean(power(self._channel - before) * layout.is_sent) / np.mean(self._errors * layout.is_sent)
-        return float(movement), self._share(fitted - self._start, weights, gradient, leverage)
+        return self._start + share * (layout.leakage.label(model) - self._start), float(movement)
 
     def _evidence(self, residuals: Residuals, beliefs: Beliefs, freedom: FloatArray) -> Evidence:
         """Return the log-likelihood around the present channel: its gradient, and its expected curvature."""
         is_sure = beliefs.variance < 0.01
         precisions = 1 / np.maximum(self._variance - self._error * is_sure, self._least_noise)
         if not self._passed:
-            doubt = self._errors.mean(axis=0) / (_TRUSTED_ERROR * self._model.start_power)
-            precisions /= 1 + doubt**2 * (beliefs.variance > 1e-5)
+            doubt = (self._errors.mean(axis=0) / (_TRUSTED_ERROR * self._model.start_power)) ** 2
+            if self._layout.has_interferer:
+                doubt += (beliefs.variance.mean(axis=(0, 3), keepdims=True) / _TRUSTED_VARIANCE) ** 4
+            precisions /= 1 + doubt * (beliefs.variance > 1e-5)
         stiffness = _STIFFNESS * (1 - freedom) * (power(beliefs.mean) + beliefs.variance) * precisions
         around = Evidence(beliefs.mean * np.sqrt(freedom * precisions), stiffness, residuals.correlations * precisions)
         return around._replace(pull=around.pull + around.curvature(self._channel))
@@ -222,9 +236,13 @@ class Receiver:
         support = length + np.vdot(way, gradient).real - (leverage * self._layout.has_data).sum()
         return float(np.clip(support / (length + 2), 0, 1))
 
-    def _measure_noise(self, powers: FloatArray, freedom: FloatArray) -> None:
-        """Pool the symbols' noise. Once the data is known, a symbol may have more where that shows beyond chance."""
+    def _measure_noise(self, residuals: Residuals) -> tuple[float, float]:
+        """Pool the symbols' noise. Once the data is known, a symbol may have more where that shows beyond chance.
+
+        Return the mean log of the unexplained power, and by how much chance can move that.
+        """
         is_sent, variance, error = self._layout.is_sent, self._variance, self._error
+        powers, freedom = residuals.powers, 1 - residuals.absorbed.mean(axis=0) / variance
         trust = freedom.clip(0.02, 1) * is_sent
         surplus = ((powers - freedom * variance) * is_sent).sum(axis=-1, keepdims=True)
         measured = np.maximum(variance + surplus / trust.sum(axis=-1, keepdims=True).clip(1e-9), 0.2 * variance)
@@ -234,6 +252,8 @@ class Receiver:
         self._least_noise = max(noise, 0.3 * total, _LEAST_NOISE)
         chance = 2 * (self._least_noise + error) / np.sqrt(counts)
         self._noise = np.maximum((measured - error - chance) * self._passed, self._least_noise)
+        sizes = is_sent.sum(axis=-1, keepdims=True)
+        return float(np.average(np.log(measured), weights=sizes)), float(2 / np.sqrt(counts.sum()))
 
     def _measure_interferer(self, residuals: ComplexArray, measured: np.ndarray, few: bool) -> None:
         """Keep the matrices that whiten such residuals. A low eigenvalue gives the noise; few values lower it."""

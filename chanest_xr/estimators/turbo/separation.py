@@ -44,9 +44,15 @@ class Separation:
         errors = np.einsum("ll...->l...", self._inverse).real
         steps = (deviations * (self._inverse * matched).sum(axis=1)).astype(np.complex64)
         growth = (1 / np.maximum(1 - errors, 1e-15)).astype(np.float32)
+        self._growth = growth
         self.posterior = Beliefs(prior.mean + steps, deviations**2 * errors.astype(np.float32))
         self.extrinsic = Beliefs(prior.mean + steps * growth, np.maximum(self.posterior.variance * growth, 1e-12))
         """What the received grid and the other layers' priors say about each layer."""
+
+    def noise_gains(self) -> FloatArray:
+        """Return the part of the extrinsic variance that comes from the noise, and not from other layers."""
+        filter_norms = np.einsum("ll...->l...", self._inverse).real - power(self._inverse).sum(axis=1)
+        return filter_norms.clip(0).astype(np.float32) * (self._deviations * self._growth) ** 2
 
     def residuals(self, received: ComplexArray, channel: ComplexArray, beliefs: Beliefs) -> Residuals:
         """Return what is expected if each layer in turn has these beliefs, and the others follow it as Gaussians."""
