@@ -95,6 +95,7 @@ class Receiver:
         self._layout, self._decoder = layout, decoder
         self._received, self._start = layout.padded(received), layout.padded(start)
         self._model = ChannelModel(layout.patches, layout.times, self._start)
+        self._fitted = self._start
         self._channel, self._cleaned = self._start, self._received
         """What detection uses: each element's channel without that element's own say, and the grid without leakage."""
         self._prior = Beliefs(layout.known, np.broadcast_to(layout.amplitudes**2, layout.known.shape))
@@ -138,7 +139,7 @@ class Receiver:
         return self._errors.sum(axis=1).mean(axis=0)
 
     def _detect(self) -> tuple[Separation, Beliefs]:
-        """Separate the layers. Until the data is known, each symbol's own scatter can overrule its expected variance."""
+        """Separate the layers. Until the data is known, a symbol's scatter can overrule its expected variance."""
         layout = self._layout
         expected = self._noise + self._error
         if self._passed:
@@ -205,12 +206,13 @@ class Receiver:
         leverage = (weights * self._errors).sum(axis=1, keepdims=True).clip(max=0.7)
         share = self._share(fitted - self._start, weights, gradient, leverage)
         left_out = fitted - gradient * (self._errors / (1 - leverage))
-        before, self._channel = self._channel, self._start + share * (left_out - self._start)
+        self._channel = self._start + share * (left_out - self._start)
         # A doubtful symbol's mean holds the leakage of its neighbours, and cancelling with it would feed that back.
         self._cleaned = self._received - layout.leakage(model, beliefs.mean * freedom)
         model.learn(gradient)
 
-        movement = np.mean(power(self._channel - before) * layout.is_sent) / np.mean(self._errors * layout.is_sent)
+        movement = np.mean(power(fitted - self._fitted) * layout.is_sent) / np.mean(self._errors * layout.is_sent)
+        self._fitted = fitted
         return self._start + share * (layout.leakage.label(model) - self._start), float(movement)
 
     def _evidence(self, residuals: Residuals, beliefs: Beliefs, freedom: FloatArray) -> Evidence:
