@@ -223,19 +223,16 @@ def _power_by_distance(is_pilot: BoolArray, powers: FloatArray) -> FloatArray:
 
 
 def _of_other_bundles(frame: Frame) -> FloatArray:
-    """Return the power by distance of the pilots in other bundles.
-
-    It counts twice, since the model gives those pilots this bundle's precoder in place of their own.
-    """
-    symbols = list(frame.pilots.rows)
-    is_pilot, powers = frame.pilots.occupied[symbols], np.mean(np.abs(frame.pilots.grid()[:, symbols]) ** 2, axis=0)
+    """Return the power by distance of the pilots in other bundles, whose precoders the model does not have."""
     if len(frame.bundles) == 1:
         return np.zeros(frame.shape[1])
+    symbols = list(frame.pilots.rows)
+    is_pilot, powers = frame.pilots.occupied[symbols], np.mean(np.abs(frame.pilots.grid()[:, symbols]) ** 2, axis=0)
     outside = _power_by_distance(is_pilot, powers)
     for bundle in frame.bundles:
         inside = _power_by_distance(is_pilot[:, bundle], powers[:, bundle])
         outside[: len(inside)] -= inside * is_pilot[:, bundle].sum() / is_pilot.sum()
-    return 2 * outside
+    return outside
 
 
 class _FadingModel:

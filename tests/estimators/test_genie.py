@@ -117,13 +117,14 @@ def test_it_counts_interference_as_noise_of_the_power_that_the_link_shows(profil
 
 
 def test_the_ici_of_other_bundles_does_not_mislead_it_at_a_high_snr():
-    errors = []
+    errors, comb = [], {"symbols": [2, 7, 11], "subcarrier_step": 2}
     for snr in (25, 70):
         scenario = {"profiles": "TDL-A", "snr_db": snr, "delay_spread_ns": 100, "doppler_hz": 2000}
-        made = small(samples=10, scenario=scenario, precoding__bundle=1, **PRECODED)
+        made = small(samples=10, scenario=scenario, precoding__bundle=2, pilots=comb, **PRECODED)
         observation, h_true = observed(made, GenieLmmse.side_info)
         errors.append(error_db(GenieLmmse()(observation), h_true))
-    assert errors[1] < errors[0]
+    # Taking all that arrives for this bundle's own would gain 3 dB.
+    assert errors[1] < errors[0] - 7
 
 
 def test_some_of_the_receive_antennas_keep_their_correlation():
