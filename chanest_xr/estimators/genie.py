@@ -123,7 +123,7 @@ def _antennas(level: str, layers: int, precoding: Precoding | None, rx_present: 
         fading_layers=_layer_root(precoders, side_correlation(antennas, transmit)),
         direct_layers=_layer_root(precoders, np.ones((antennas, antennas))) if precoding else np.ones((layers, 1)),
         rx_modes=modes,
-        fading_powers=powers.clip(TINY),
+        fading_powers=powers.clip(0),
         direct_gains=modes.sum(axis=0),
     )
 
@@ -347,8 +347,8 @@ class _Genie:
         self._frame = frame = grid.require_frame()
         self._windows = PilotWindows(grid)
         self._interference = _Interference(grid)
-        self._energy = grid.rx * float(np.sum(np.abs(frame.pilot_values) ** 2))
-        """Of all pilots at all antennas."""
+        self._energy = float(np.sum(np.abs(frame.pilot_values) ** 2))
+        """Of all pilots."""
         times = self._windows.times
         self._length = times.shape[1] * grid.interference
         self._centres = times.mean(axis=1)
@@ -361,8 +361,10 @@ class _Genie:
         """Estimate one sample, (rx, layer, subcarrier, symbol), from its raw pilots (rx, layer, pilot)."""
         antennas, noises = channel.antennas, self._interference(channel)
         faintest = NEGLIGIBLE * noises / self._energy
-        modes = np.column_stack([np.where(antennas.fading_powers > faintest, antennas.fading_powers, 1e-30), noises])
-        series, at_symbols = self._series(channel.ray_shifts, faintest.min())
+        # Most modes of a correlated array are too weak to matter. With one tiny power, they share one solution.
+        powers = np.where(antennas.fading_powers > faintest, antennas.fading_powers, 1e-30)
+        modes = np.column_stack([powers, noises])
+        series, at_symbols = self._series(channel.ray_shifts, faintest.min() / self._grid.rx)
         ramps = delay_ramps(channel.delays, self._grid.numerology)
         fading, sight = self._signatures(channel, ramps, series.shape[-1])
         received = self._windows.received(np.tensordot(antennas.rx_modes.T, h_pilot, 1))

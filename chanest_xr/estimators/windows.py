@@ -66,7 +66,9 @@ class PilotWindows:
         arrivals = np.zeros((self._frame.layers, *departures.shape), np.complex64)
         for source in np.flatnonzero((self._starts <= departures.max()) & (self._ends > departures.min())):
             start, end = self._starts[source], self._ends[source]
-            tones = self._sent[:, source] * delay_ramps(end - self._opens[window], self._numerology)
+            lead = end - self._opens[window]
+            slope = self._slope[window] if source == window else delay_ramps(lead, self._numerology)
+            tones = self._sent[:, source] * slope
             within = (departures >= start) & (departures < end)
             arrivals += to_time(tones[:, None] * ramps, self._numerology.fft_size) * within
         return arrivals
