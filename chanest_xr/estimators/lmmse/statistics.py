@@ -65,12 +65,12 @@ class EvenChoice(Generic[Item]):
         self.items: list[Item] = []
         self._most = most
         self._stride = 1
-        self._offered = 0
+        self.offered = 0
 
     def offer(self, item: Item) -> None:
-        if self._offered % self._stride == 0:
+        if self.offered % self._stride == 0:
             self.items.append(item)
-        self._offered += 1
+        self.offered += 1
         if len(self.items) > self._most:
             self.items = self.items[::2]
             self._stride *= 2
@@ -140,30 +140,24 @@ class Training:
     def __init__(self, grid: Grid, batches: Batches) -> None:
         frame = grid.frame
         self._band = frame.bundles[0].stop if frame else grid.subcarriers
-        symbols = frame.pilot_symbols[[0, -1]] if frame else np.array([0, -1])
+        self._symbols = frame.pilot_symbols[[0, -1]] if frame else np.array([0, -1])
+        self._slots = ceil(grid.symbols / 14)
         subcarriers = np.random.default_rng(0).permutation(grid.subcarriers)[:CHECKED_SUBCARRIERS]
         self._checked = subcarriers[:, None], np.flatnonzero(frame.scored) if frame else np.arange(grid.symbols)
-        slots = ceil(grid.symbols / 14)
-        choice: EvenChoice[_Kept] = EvenChoice(KEPT_LINKS // min(grid.tx * slots, 8))
         tapers = np.array([np.kaiser(self._band, shape) for shape in TAPER_SHAPES])
-        tapers /= np.linalg.norm(tapers, axis=1, keepdims=True)
+        self._tapers = tapers / np.linalg.norm(tapers, axis=1, keepdims=True)
 
         self._periodograms = np.zeros((len(tapers), scipy.fft.next_fast_len(2 * self._band)))
         self.across_time = np.zeros((grid.symbols, grid.symbols), complex)
-        samples = 0
+        choice: EvenChoice[_Kept] = EvenChoice(KEPT_LINKS // min(grid.tx * self._slots, 8))
         for shown, label in scaled_samples(batches, from_pilots=frame is not None):
-            # A long frame gives fewer subcarriers, so that the work is linear in its slots.
-            by_symbol = np.moveaxis(label[:, :, ::slots], -1, 0).astype(complex, order="C").reshape(grid.symbols, -1)
-            self.across_time += by_symbol @ by_symbol.conj().T / by_symbol.shape[1]
-            in_whole_bundles = label.swapaxes(-1, -2)[:, :, symbols, : grid.subcarriers // self._band * self._band]
-            responses = in_whole_bundles.reshape(grid.rx, -1, self._band)
-            spectra = scipy.fft.fft(responses[:, :, None] * tapers, self._periodograms.shape[1])
-            self._periodograms += np.mean(spectra.real**2 + spectra.imag**2, axis=(0, 1))
+            responses = self._responses(label)
+            self._periodograms += self._periodograms_of(responses)
+            self.across_time += self._time_covariance(label)
             rx = len(choice.items) % grid.rx
             choice.offer(_Kept(shown[[rx]], responses[rx].copy(), label[rx][None, :, *self._checked]))
-            samples += 1
-        self.across_time /= samples
-        self._periodograms /= samples
+        self.across_time /= choice.offered
+        self._periodograms /= choice.offered
 
         self.shown = np.array([kept.shown for kept in choice.items])
         stride = max(4, len(choice.items) // MOST_HELD_OUT)
@@ -172,7 +166,7 @@ class Training:
 
     @cached_property
     def frequency_modes(self) -> ComplexArray | None:
-        """The labels' leading modes, (subcarrier in a bundle, mode), with their amplitudes. None if few do not do."""
+        """The labels' leading modes with their amplitudes, (subcarrier, mode). None if they hold too little."""
         if not self._fitted_on:
             return None
         responses = np.concatenate([kept.responses for kept in self._fitted_on])
@@ -192,3 +186,18 @@ class Training:
         """Return the mean log NMSE of the held-out samples. A floor at a high SNR shows in it."""
         errors = [nmse(estimator(kept.shown[None])[..., *self._checked], kept.checked[None]) for kept in self._held_out]
         return float(np.mean(np.log(np.array(errors) + TINY)))
+
+    def _responses(self, label: ComplexArray) -> ComplexArray:
+        """Return a label's whole bundles at two symbols, (rx, ·, subcarrier in a bundle)."""
+        whole = label.shape[2] // self._band * self._band
+        return label.swapaxes(-1, -2)[:, :, self._symbols, :whole].reshape(len(label), -1, self._band)
+
+    def _periodograms_of(self, responses: ComplexArray) -> FloatArray:
+        spectra = scipy.fft.fft(responses[:, :, None] * self._tapers, self._periodograms.shape[1])
+        return np.mean(spectra.real**2 + spectra.imag**2, axis=(0, 1))
+
+    def _time_covariance(self, label: ComplexArray) -> ComplexArray:
+        """A long frame gives fewer subcarriers, so that the work is linear in its slots."""
+        by_symbol = np.moveaxis(label[:, :, :: self._slots], -1, 0).astype(complex, order="C")
+        rows = by_symbol.reshape(len(by_symbol), -1)
+        return rows @ rows.conj().T / rows.shape[1]
