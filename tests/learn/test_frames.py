@@ -1,5 +1,7 @@
 """Networks on several slots, on OTFS, and on pilots that are no lattice."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -122,3 +124,18 @@ def test_label_free_modes_hide_the_pilots_in_h_sparse_too(tmp_path):
             return self.gain * h_sparse
 
     learn.train(tiny(), Checking, tmp_path, epochs=1, mode="masked")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["reesnet", "helena", "adafortitran"])
+def test_networks_that_read_pilots_learn_from_a_pilot_mask(tmp_path, name):
+    mask = np.zeros((18, 6), bool)
+    mask[::3, [1, 4]] = True
+    flat = 0.004 * np.exp(2j * np.pi * np.random.default_rng(0).random((60, 1, 1))) * np.ones(mask.shape)
+    ds = cx.from_arrays(flat * mask, flat, axes=("sample", "subcarrier", "symbol"), pilot_mask=mask, spacing_khz=30)
+    model = partial(MODELS[name], layers=1, width=16) if name == "adafortitran" else name
+    conditions = {"snr": 20.0, "delay_spread": 0.0, "doppler": 0.0}
+    ds = ds.assign_coords({key: ("sample", np.full(60, value)) for key, value in conditions.items()})
+    trained = learn.train(ds, model, tmp_path, epochs=3, batch_size=2, learning_rate=3e-3)
+    # The input is at −0.5 dB.
+    assert cx.benchmark(ds, trained).table.nmse_db.item() < -6
