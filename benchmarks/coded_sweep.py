@@ -29,7 +29,9 @@ print(json.dumps([time.process_time() - start, curves.curve("bler").round(3).val
 
 
 def run(keys, samples, **arguments):
-    return json.loads(subprocess.check_output([sys.executable, "-c", SWEEP], input=json.dumps([keys, samples]), **arguments))
+    return json.loads(
+        subprocess.check_output([sys.executable, "-c", SWEEP], input=json.dumps([keys, samples]), **arguments)
+    )
 
 
 def main(samples=128):

@@ -18,7 +18,7 @@ _ROUNDS_WITH_KNOWN_DATA = 3
 # The rounds end when the channel moves by this share of its own error variance.
 _SETTLED = 0.02
 # Or when the log of the unexplained power has risen by this much. The round in which it was least then counts.
-_ASTRAY = 0.1
+_ASTRAY = 0.03
 _DECODER_ITERATIONS = 8
 _LEAST_NOISE = 1e-7
 _PROBES_PER_SYMBOL = 200
