@@ -262,6 +262,7 @@ def each_damage(value):
                 yield changed
 
 
+@pytest.mark.slow
 def test_a_damaged_description_gives_a_message(tmp_path):
     shutil.unpack_archive(ROOT / "tests/formats/checkpoints.zip", tmp_path)
     folder, network = tmp_path / "format_2", two_layers()
