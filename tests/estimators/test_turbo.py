@@ -40,6 +40,7 @@ def gain_db(slots, start=Pathfinder):
     (12, 16, {"doppler_hz": 444, "carrier__subcarrier_spacing_khz": 30, "dmrs__additional_positions": 0}),
     (2, 15, {"antennas": {"rx": 4} | LOW, "interferer__inr_db": 20}),
     (3, 14, {"frame__slots": 2, "carrier__resource_blocks": 4}),
+    (1, 20, {"samples": 3, "carrier__resource_blocks": 4, "antennas": {"tx": 4, "rx": 4, "correlation": "medium"}}),
     (3, 14, {"samples": 1, "carrier__resource_blocks": 59}),
 ], ids=str)  # fmt: skip
 def test_it_gains_on_best_and_delivers_as_much(least_db, snr_db, settings):
@@ -61,8 +62,16 @@ def test_pilots_that_best_cannot_serve_start_from_robust_mmse():
 ], ids=["late paths", "early paths", "ICI"])  # fmt: skip
 def test_it_cancels_the_interference_that_the_true_channel_leaves(cause):
     slots = slots_of(45, payload="64qam", code_rate=0.4, samples=3, **cause)
-    ber = slots.score(llr=Turbo()(slots.observation()).llr)["ber"].mean()
-    assert ber < 0.4 * slots.score(slots.truth)["ber"].mean()
+    output = Turbo()(slots.observation())
+    assert slots.score(llr=output.llr)["ber"].mean() < 0.4 * slots.score(slots.truth)["ber"].mean()
+    # The label has the whole gain of a path that the FFT window cuts.
+    assert error_db(output.channel, slots.truth) < -33
+
+
+def test_it_separates_layers_that_a_linear_equaliser_cannot():
+    slots = slots_of(20, payload="qpsk", carrier__resource_blocks=4, antennas={"tx": 2, "rx": 1} | LOW)
+    assert slots.score(slots.truth)["bler"].all()
+    assert slots.score(llr=Turbo()(slots.observation()).llr)["bler"].mean() < 0.4
 
 
 @pytest.mark.parametrize(("snr_db", "settings"), [
@@ -70,6 +79,8 @@ def test_it_cancels_the_interference_that_the_true_channel_leaves(cause):
     (0, {"doppler_hz": 5, "frame__slots": 4, "carrier__resource_blocks": 2}),
     (50, {"delay_spread_ns": 10, "doppler_hz": 0, "carrier__resource_blocks": 2, "payload": "256qam",
           "antennas": {"tx": 4, "rx": 4, "correlation": "high"}}),
+    (3, {"delay_spread_ns": 1000, "carrier__resource_blocks": 1, "pilots__superimposed": 0.05, "payload": "qpsk",
+         "antennas": {"tx": 4, "rx": 8}}),
     (10, {"code_rate": None, "carrier__resource_blocks": 4, "interferer__inr_db": 10, "antennas": {"tx": 2, "rx": 4}}),
 ], ids=str)  # fmt: skip
 def test_where_the_data_tells_little_it_stays_with_best(snr_db, settings):

@@ -138,7 +138,7 @@ class ChannelModel:
         """Return the posterior mean, by conjugate gradients from near a guess. Call `error_variances` first."""
         coefficients = self._precondition(self._project(self._weights * guess))
         residual = self._project(evidence.pull) - self._normal_product(evidence, coefficients)
-        direction, size = np.zeros_like(residual), np.float32(1)
+        direction, size = np.zeros_like(residual), np.ones(1, np.float32)
         for _ in range(_MOST_STEPS):
             gradient = self._precondition(residual)
             size, last_size = _inner(residual, gradient), size

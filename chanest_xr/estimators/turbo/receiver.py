@@ -168,7 +168,8 @@ class Receiver:
         return separation, Beliefs((mean - layout.known) * scale, variance * scale**2 + ~layout.has_data)
 
     def _llrs(self, looks: Beliefs) -> FloatArray:
-        return demap(*(self._layout.cropped(each).mT for each in looks), self._layout.frame.payload)
+        values, variances = (self._layout.cropped(each).mT for each in looks)
+        return demap(values, variances, self._layout.frame.payload)
 
     def _decode(self, looks: Beliefs) -> bool:
         """Return whether the data has just become known."""
