@@ -65,5 +65,5 @@ def main(samples, estimators):
 
 
 if __name__ == "__main__":
-    count, *names = sys.argv[1:] or [4000]
-    main(int(count), names or ["ls", "robust_mmse", "best", "turbo"])
+    count, *names = sys.argv[1:] or [400]
+    main(int(count), names or ["robust_mmse", "best", "turbo"])
