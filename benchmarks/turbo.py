@@ -12,7 +12,7 @@ from measuring import hardware
 
 import chanest_xr as cx
 
-SEED = 2203
+SEED = 2217
 
 
 def tdl_c(doppler_hz, snr_db):
@@ -59,7 +59,7 @@ def one_symbol(samples=300):
     over = {"scenario.snr_db": [10, 11, 12, 13, 14, 15]}
     recipe = cx.Recipe.load("chanest_fr3_loaded", keys)
     curves = cx.sweep(recipe, ["best", "turbo"], over=over, samples=samples, code_rate=0.5, progress=False)
-    print(curves.curve("bler").to_pandas(), curves.snr_at_bler(0.1).to_pandas(), sep="\n")
+    print(curves.curve("bler").to_pandas(), curves.snr_at_bler(0.1), sep="\n")
 
 
 def random_keys(random):

@@ -25,8 +25,10 @@ _PROBES_PER_SYMBOL = 200
 _CANDIDATES = np.linspace(0, 1, 14)
 _EVIDENCE = 2.0
 _DAMPING = 0.3
-# Where the channel's relative error is above this, data could lock it to a wrong phase, and so counts little.
+# Data could lock the channel to a wrong phase, and so counts little, where the expected error or the scatter beyond it
+# is above these shares of the channel's power.
 _TRUSTED_ERROR = 0.15
+_TRUSTED_SCATTER = 0.05
 # So does data with more than this variance if there is an interferer, which its means would partly follow.
 _TRUSTED_VARIANCE = 0.2
 # Unknown data shows the channel's size but not its phase. These keep a step that treats both alike from overshooting.
@@ -109,8 +111,9 @@ class Receiver:
         self._least_noise = max(float(of_pilots - of_data), 0.03 * float(of_pilots), _LEAST_NOISE)
         self._noise = np.full((*layout.has_data.shape[:2], 1), self._least_noise, np.float32)
         self._errors = self._model.error_variances(power(layout.known) / (self._least_noise + of_data))
-        if layout.has_interferer and not of_data:
-            self._measure_interferer(residuals / self._least_noise**0.5, layout.has_pilot, few=True)
+        if layout.has_interferer:
+            scale = self._least_noise**-0.5
+            self._measure_interferer(residuals * scale, data=self._start * (layout.amplitudes * scale))
 
     def run(self) -> tuple[ComplexArray, FloatArray]:
         """Return the channel, shaped like `start`, and the LLRs, (layer, subcarrier, symbol, bit)."""
@@ -123,7 +126,7 @@ class Receiver:
             beliefs = self._believe(separation, looks, damping=0 if self._passed or not turn else _DAMPING)
             residuals = separation.residuals(self._cleaned, self._channel, beliefs)
             misfit, chance = self._measure_noise(residuals)
-            if misfit < least_misfit:
+            if not turn or misfit < least_misfit:
                 least_misfit, best_round = misfit, (label, looks)
             if not misfit < least_misfit + _ASTRAY + chance:
                 label, looks = best_round
@@ -196,7 +199,7 @@ class Receiver:
         if layout.has_interferer:
             left = (self._cleaned - (self._channel * beliefs.mean).sum(axis=1))[:, None]
             parts = np.concatenate([left, self._channel * np.sqrt(beliefs.variance)], axis=1)
-            self._measure_interferer(parts / np.sqrt(self._variance), layout.is_sent, few=False)
+            self._measure_interferer(parts / np.sqrt(self._variance))
         freedom = freedom.clip(_LEAST_FREEDOM, 1)
         evidence = self._evidence(residuals, beliefs, freedom)
 
@@ -221,13 +224,22 @@ class Receiver:
         is_sure = beliefs.variance < 0.01
         precisions = 1 / np.maximum(self._variance - self._error * is_sure, self._least_noise)
         if not self._passed:
-            doubt = (self._errors.mean(axis=0) / (_TRUSTED_ERROR * self._model.start_power)) ** 2
-            if self._layout.has_interferer:
-                doubt += (beliefs.variance.mean(axis=(0, 3), keepdims=True) / _TRUSTED_VARIANCE) ** 4
-            precisions /= 1 + doubt * (beliefs.variance > 1e-5)
+            precisions /= 1 + self._doubt(beliefs) * (beliefs.variance > 1e-5)
         stiffness = _STIFFNESS * (1 - freedom) * (power(beliefs.mean) + beliefs.variance) * precisions
         around = Evidence(beliefs.mean * np.sqrt(freedom * precisions), stiffness, residuals.correlations * precisions)
         return around._replace(pull=around.pull + around.curvature(self._channel))
+
+    def _doubt(self, beliefs: Beliefs) -> FloatArray:
+        """Return how far each symbol's data is from being trusted. So the estimate grows outward from the pilots."""
+        layout, channel_power = self._layout, self._model.start_power
+        explained = (self._least_noise + self._error) * (1 + 8 / layout.frame.shape[1] ** 0.5)
+        scatter = (self._variance - explained).clip(0) / layout.frame.layers
+        doubt = (
+            (self._errors.mean(axis=0) / _TRUSTED_ERROR) ** 2 + (scatter / _TRUSTED_SCATTER) ** 2
+        ) / channel_power**2
+        if layout.has_interferer:
+            doubt += (beliefs.variance.mean(axis=(0, 3), keepdims=True) / _TRUSTED_VARIANCE) ** 4
+        return doubt
 
     def _share(self, way: ComplexArray, weights: FloatArray, gradient: ComplexArray, leverage: FloatArray) -> float:
         """Return the share of the way from the start that has the least error, by Stein's estimate on the data.
@@ -258,11 +270,15 @@ class Receiver:
         sizes = is_sent.sum(axis=-1, keepdims=True)
         return float(np.average(np.log(measured), weights=sizes)), float(2 / np.sqrt(counts.sum()))
 
-    def _measure_interferer(self, residuals: ComplexArray, measured: np.ndarray, few: bool) -> None:
-        """Keep the matrices that whiten such residuals. A low eigenvalue gives the noise; few values lower it."""
+    def _measure_interferer(self, residuals: ComplexArray, data: ComplexArray | None = None) -> None:
+        """Keep the matrices that whiten the residuals. At first only the pilots' count, less any `data` over them."""
         layout = self._layout
-        whitener = Whitener(layout.frame, layout.cropped(measured), neighbour_weight=0.2 if few else 0.1)
+        measured, neighbour_weight = (layout.is_sent, 0.1) if data is None else (layout.has_pilot, 0.2)
+        whitener = Whitener(layout.frame, layout.cropped(measured), neighbour_weight)
         covariances = whitener.covariances(layout.cropped(residuals))
-        low = float(np.median(np.linalg.eigvalsh(covariances)[..., (len(residuals) - 1) // 4]))
-        noise = max(2 * low if few else low, _LEAST_NOISE)
+        # A low eigenvalue gives the noise, but comes out too small from the few pilots.
+        noise = max(float(np.median(np.linalg.eigvalsh(covariances)[..., (len(residuals) - 1) // 4])), _LEAST_NOISE)
+        if data is not None:
+            covariances -= whitener.covariances(layout.cropped(data))
+            noise *= 1 if layout.has_data[measured].any() else 2
         self._whitening = whitener, whitener.mixing(covariances, noise) / noise**0.5
