@@ -11,7 +11,7 @@ from sionna.phy.channel.tr38901 import CDL, TDL, PanelArray
 from sionna.phy.mapping import QAMSource
 from sionna.phy.ofdm import OFDMDemodulator, OFDMModulator
 
-from chanest_xr.phy.correlation import LEVELS, side_correlation
+from chanest_xr.phy.antennas import LEVELS, side_correlation
 from chanest_xr.phy.modulation import BITS_PER_SYMBOL
 from chanest_xr.phy.receivers import linear_receiver
 from chanest_xr.recipe import bounds

@@ -47,7 +47,11 @@ PATIENCE_S = 60.0
 _MOST_THREADS = 4
 """More than this only fight for Python's lock."""
 _BYTES_PER_PROCESS = 2**30
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_ENVIRONMENT = {
+    **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
+    # Otherwise loky takes compiling, or a few large samples, for a leak, and restarts the process with a warning.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",
+}
 _GO_ON = "Run the same command again; a store keeps the chunks that were finished."
 
 
@@ -269,7 +273,7 @@ class _LocalRunner:
         with suppress(Exception):  # Such as a system without semaphores, or no room for one process.
             from loky import ProcessPoolExecutor
 
-            self._pool = ProcessPoolExecutor(count, initializer=_prepare_process, initargs=setup, env=_ONE_THREAD)
+            self._pool = ProcessPoolExecutor(count, initializer=_prepare_process, initargs=setup, env=_ENVIRONMENT)
             with _deaf_to_ctrl_c():
                 self._greetings = [self._pool.submit(callable, like) for _ in range(count)]
 

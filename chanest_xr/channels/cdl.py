@@ -9,9 +9,8 @@ from chanest_xr.channels.rays import Rays, paths_of
 from chanest_xr.channels.source import GEOMETRY_SETTINGS, ChannelRecipe, ProfileSource, Scenarios, line_of_sight_phasors
 from chanest_xr.draws import Stream, bits, uniform
 from chanest_xr.phy.antennas import direction_of_phasors, precise_phasors
-from chanest_xr.phy.clusters import RAY_OFFSETS, clusters
 from chanest_xr.phy.paths import Paths
-from chanest_xr.phy.profiles import standard_profile
+from chanest_xr.phy.profiles import RAY_OFFSETS, clusters, standard_profile
 
 
 class ClusteredDelayLine(ProfileSource):

@@ -15,7 +15,7 @@ from chanest_xr.channels.source import (
     line_of_sight_phasors,
 )
 from chanest_xr.draws import Stream, complex_normal, positions
-from chanest_xr.phy.correlation import LEVELS, side_correlation, square_root
+from chanest_xr.phy.antennas import LEVELS, side_correlation, square_root
 from chanest_xr.phy.paths import Paths, jakes_cosines
 from chanest_xr.phy.profiles import LINE_OF_SIGHT_DOPPLER, Profile, standard_profile
 

@@ -21,7 +21,7 @@ from chanest_xr.errors import NotApplicable
 from chanest_xr.estimators.protocol import Grid, Observation
 from chanest_xr.estimators.wiener import COMPLEX_FLOPS, TINY, guard_covariance
 from chanest_xr.estimators.windows import PilotWindows, window_shares
-from chanest_xr.phy.correlation import LEVELS, side_correlation
+from chanest_xr.phy.antennas import LEVELS, side_correlation
 from chanest_xr.phy.frame import Frame
 from chanest_xr.phy.ofdm import delay_ramps, phasors
 from chanest_xr.phy.paths import jakes_cosines, jakes_ray_count

@@ -52,9 +52,6 @@ class Grid:
             raise NotApplicable(_NO_PILOTS)
         return self.frame
 
-    def require_pilots(self) -> PilotPattern:
-        return self.require_frame().pilots
-
     @property
     def pattern(self) -> PilotPattern | None:
         """The pilots of the first slot, of whatever kind."""

@@ -20,7 +20,7 @@ from chanest_xr.dataset.recipes import shared_recipe_column
 from chanest_xr.dataset.schema import Layout, grid_coordinates, labelled, recipe_coordinates
 from chanest_xr.errors import ChanestError, DataError, MissingExtra
 from chanest_xr.exchange.manifest import MANIFEST, Manifest, refusal
-from chanest_xr.phy.correlation import LEVELS, SINGLE_LINK
+from chanest_xr.phy.antennas import LEVELS, SINGLE_LINK
 from chanest_xr.phy.numerology import SPEED_OF_LIGHT_MPS
 from chanest_xr.phy.profiles import SCALABLE_NAMES
 from chanest_xr.recipe.model import MAX_SAMPLES

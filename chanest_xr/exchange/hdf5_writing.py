@@ -25,7 +25,7 @@ from chanest_xr.exchange.hdf5_reading import NUMERIC_LOGS, PILOTS, SEED_LOG, TEX
 from chanest_xr.exchange.manifest import MANIFEST, Manifest
 from chanest_xr.fields import FIELDS
 from chanest_xr.metrics import nmse_and_correlation
-from chanest_xr.phy.correlation import SINGLE_LINK
+from chanest_xr.phy.antennas import SINGLE_LINK
 from chanest_xr.progress import ProgressBar
 
 # Level 0 keeps gzip's checksum. The values are close to random, so higher levels would only cost time.

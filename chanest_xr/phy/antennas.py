@@ -1,4 +1,4 @@
-"""Uniform antenna arrays, and what they pick up of a ray (TR 38.901, 7.3)."""
+"""Uniform arrays, what they pick up of a ray (TR 38.901, 7.3), and TDL's correlation (TS 38.101-4, B.2.3.1)."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -97,3 +97,23 @@ class AntennaArray:
         elevation_deg = np.degrees(np.arcsin(directions[..., 2].clip(-1, 1)))
         loss_db = np.minimum(12 * (off_axis_deg / 65) ** 2 + 12 * (elevation_deg / 65) ** 2, 30)
         return 10 ** ((8 - loss_db) / 10)
+
+
+# The correlation between the outermost antennas: (transmit, receive).
+LEVELS = {"low": (0.0, 0.0), "medium": (0.3, 0.9), "high": (0.9, 0.9)}
+# What stands for the level where none applies: with one link, and where arrays or a file give the links.
+SINGLE_LINK = "siso"
+FROM_GEOMETRY = "geometry"
+
+
+def side_correlation(antennas: int, outermost: float) -> FloatArray:
+    """Return the correlation matrix of one end's antennas."""
+    position = np.arange(antennas) / max(antennas - 1, 1)
+    return outermost ** (np.subtract.outer(position, position) ** 2)
+
+
+def square_root(matrix: FloatArray) -> FloatArray:
+    # Cholesky fails on eight highly correlated antennas. The symmetric root is also the same on every machine,
+    # whichever signs the eigenvectors come with.
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.sqrt(values.clip(0))) @ vectors.T

@@ -24,10 +24,9 @@ from chanest_xr.recipe import physics
 from chanest_xr.recipe.checks import CHECKS, UNREAD_BY_WAVEFORM, IdleSetting, refuse_seconds
 from chanest_xr.recipe.distributions import Distribution, bounds, converted
 from chanest_xr.recipe.fingerprints import deciding_settings, fingerprint, splits_version
-from chanest_xr.recipe.keys import flatten, is_within, nest
+from chanest_xr.recipe.keys import Key, flatten, is_within, keys_of, nest
 from chanest_xr.recipe.overrides import ALTERNATIVES, apply_overrides, remove
 from chanest_xr.recipe.readers import Refusal, Section, boolean, integer, list_of, one_line, one_of, spell
-from chanest_xr.recipe.reference import Key, keys_of
 from chanest_xr.recipe.sections import (
     Allocation,
     Antennas,

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import model_validator
 
 from chanest_xr.channels import MAX_PATH_DELAY_NS, NAMED_PROFILES
-from chanest_xr.phy.antennas import AntennaArray
-from chanest_xr.phy.correlation import LEVELS
+from chanest_xr.phy.antennas import LEVELS, AntennaArray
 from chanest_xr.phy.profiles import SCALABLE_NAMES, TDL_NAMES, Profile, custom_profile
 from chanest_xr.recipe.distributions import Distribution, Span, condition
 from chanest_xr.recipe.paths_file import PathsFile, paths_file

@@ -11,7 +11,7 @@ from chanest_xr.channels.user_paths.table import PathTable
 from chanest_xr.draws import Stream, blocks, condition_stream, permutation, sample_seeds, uniform
 from chanest_xr.errors import RecipeError
 from chanest_xr.fields import CONDITIONS, FIELDS, IMPAIRMENTS
-from chanest_xr.phy.correlation import FROM_GEOMETRY, SINGLE_LINK
+from chanest_xr.phy.antennas import FROM_GEOMETRY, SINGLE_LINK
 from chanest_xr.recipe import Distribution, Recipe, Span, hardest_fifth
 from chanest_xr.recipe.fingerprints import SPLIT_CONDITIONS
 from chanest_xr.recipe.paths_file import PathsFile

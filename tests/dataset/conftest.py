@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import chanest_xr as cx
-from chanest_xr.dataset import blocks, simulating
+from chanest_xr.dataset import simulating
+from chanest_xr.dataset.simulating import simulate_block
 from tests.support import small
 
 
@@ -18,7 +19,7 @@ def simulated_seeds(monkeypatch):
 
     def counting(recipe, scenarios):
         seeds.extend(np.array(scenarios["seed"]).tolist())
-        return blocks.simulate_block(recipe, scenarios)
+        return simulate_block(recipe, scenarios)
 
     monkeypatch.setattr(simulating, "simulate_block", counting)
     return seeds

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chanest_xr.dataset.blocks import simulate_block
+from chanest_xr.dataset.simulating import simulate_block
 from chanest_xr.recipe import physics
 from chanest_xr.sim.arrivals import Arrivals
 from chanest_xr.sim.impairments import with_frequency_offsets

@@ -3,7 +3,7 @@ import pytest
 import scipy.io
 from scipy.special import j0
 
-from chanest_xr.phy.correlation import side_correlation, square_root
+from chanest_xr.phy.antennas import side_correlation, square_root
 from chanest_xr.phy.dmrs import Dmrs
 from chanest_xr.phy.modulation import constellation, decide
 from chanest_xr.phy.numerology import Numerology

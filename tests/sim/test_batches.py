@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from chanest_xr.dataset.blocks import simulate_block
+from chanest_xr.dataset.simulating import simulate_block
 from chanest_xr.phy.paths import Paths
 from chanest_xr.sim.scenarios import draw_scenarios
 from chanest_xr.sim.timing import TimingRule

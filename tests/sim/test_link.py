@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import chanest_xr as cx
-from chanest_xr.dataset.blocks import simulate_block
+from chanest_xr.dataset.simulating import simulate_block
 from chanest_xr.draws import Stream, bits, complex_normal
 from chanest_xr.phy.paths import Paths
 from chanest_xr.sim.scenarios import draw_scenarios

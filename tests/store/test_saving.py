@@ -9,7 +9,7 @@ from distributed import Client
 
 import chanest_xr as cx
 from chanest_xr import snr
-from chanest_xr.dataset import blocks
+from chanest_xr.dataset import simulating
 from chanest_xr.errors import DataError, StoreError
 from chanest_xr.store.location import Location
 from chanest_xr.store.writer import StoreWriter
@@ -99,8 +99,8 @@ def test_long_text_is_cut_into_chunks(ds, tmp_path, monkeypatch):
 
 
 def test_a_lazy_simulation_is_simulated_once(tmp_path, short_chunks, monkeypatch):
-    counts, fill = [], blocks.fill_block
-    monkeypatch.setattr(blocks, "fill_block", lambda *given: counts.append(len(given[1])) or fill(*given))
+    counts, fill = [], simulating.fill_block
+    monkeypatch.setattr(simulating, "fill_block", lambda *given: counts.append(len(given[1])) or fill(*given))
     saved = cx.save(cx.simulate(small()).isel(sample=slice(3, 26)), tmp_path / "s")
     assert sum(counts) == 23 and saved.nmse.notnull().all()
     lazy = cx.simulate(small(samples=23))

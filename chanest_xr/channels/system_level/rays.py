@@ -12,7 +12,7 @@ from chanest_xr.channels.system_level.environments import Layout, State
 from chanest_xr.channels.system_level.users import LargeScale, Users
 from chanest_xr.draws import PHASES, Stream, bits, uniform
 from chanest_xr.phy.antennas import direction_of_phasors, precise_phasors
-from chanest_xr.phy.clusters import RAY_OFFSETS
+from chanest_xr.phy.profiles import RAY_OFFSETS
 
 # The spread of each of the four angles. Arrays have them in this order, on their first axis.
 _SPREADS = ("ASD", "ASA", "ZSD", "ZSA")

@@ -1,3 +1,0 @@
-from chanest_xr.phy.patterns import CombPilots
-
-__all__ = ["CombPilots"]
