@@ -127,7 +127,7 @@ class Pathfinder:
         with _preparing:
             inferences = _inferences(observation.grid)
         rx, tx, subcarriers, symbols = observation.grid.shape
-        estimates = np.zeros((len(raw), rx, tx, symbols, subcarriers), np.complex64)
+        estimates = np.empty((len(raw), rx, tx, symbols, subcarriers), np.complex64)
         # Silence gives silence, and NaN gives NaN.
         is_finite = np.isfinite(raw).all(axis=(1, 2, 3, 4))
         estimates[~is_finite] = np.nan

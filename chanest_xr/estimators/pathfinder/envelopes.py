@@ -2,7 +2,7 @@
 
 They serve where paths are too many to tell apart, or too weak to be seen. All envelopes are scored at once, at every
 SNR, with Whittle's likelihood, which is linear in the pilots' periodogram. The best of each shape goes on to the exact
-evidence.
+evidence. A wide grid is taken in overlapping windows, so the work is linear in its width.
 """
 
 from collections.abc import Callable
@@ -13,10 +13,12 @@ import numpy as np
 import scipy.fft
 
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
+from chanest_xr.estimators.pathfinder.evidence import Hypothesis, Projection, Snapshots
 from chanest_xr.estimators.pathfinder.geometry import BINS_PER_SAMPLE, Geometry
-from chanest_xr.estimators.pathfinder.hypotheses import Hypothesis, Projection, Snapshots
-from chanest_xr.estimators.toeplitz import ToeplitzModes, pilot_windows
+from chanest_xr.phy.ofdm import phasors
 
+WINDOW_PILOTS = 208
+WINDOW_OVERLAP = 48
 DIFFUSE_PRIOR = 0.05
 SNRS = 10 ** (np.array([-26, -22, -18, -14, -10, -6, -2, 3, 8, 14, 21, 30]) / 10)
 NARROWEST = 0.0007
@@ -26,7 +28,7 @@ EARLY_SCALE = 0.4
 PEAK_SHARE = 0.55
 """A peaked envelope has that share of its power in the path that the clock is on, and the rest decays."""
 WEAKEST_MODE = 1e-4
-LEAST_SHAPE_ODDS = 1e-6
+LEAST_SHAPE_ODDS = 0.01
 """A shape with less, beside the likeliest envelope, does not go on to the exact evidence."""
 TEMPERING = 0.5
 """The envelopes' odds are raised to this power before they tell the pursuit where to look, since none fits exactly."""
@@ -47,90 +49,111 @@ def _peaked(turns: FloatArray) -> ComplexArray:
 
 
 @dataclass(frozen=True)
-class _Envelope:
+class _Profile:
     shape: Callable[[FloatArray], ComplexArray]
     """The covariance across frequency at unit width, by distance in subcarriers."""
     width: float
     start: float
 
-    def covariance(self, lags: IntArray) -> ComplexArray:
-        return self.shape(lags * self.width) * np.exp(-2j * np.pi * lags * self.start)
+    def covariance(self, lags: FloatArray | float) -> ComplexArray:
+        return self.shape(np.multiply(lags, self.width)) * np.exp(-2j * np.pi * lags * self.start)
 
 
-def _envelopes() -> list[list[_Envelope]]:
+def _profiles() -> list[list[_Profile]]:
     """The clock is on a strong path, which may lie anywhere in a flat envelope, and lies early in a decaying one."""
     flat = [
-        _Envelope(_flat, width, -early * width)
+        _Profile(_flat, width, -early * width)
         for width in np.geomspace(2 * NARROWEST, 0.55, 24)
         for early in np.linspace(0.04, 0.96, 8)
     ]
     decaying = [
-        _Envelope(_decaying, width, -early * width)
+        _Profile(_decaying, width, -early * width)
         for width in np.geomspace(NARROWEST, 0.16, 16)
         for early in (0, 0.3, 0.7)
     ]
-    peaked = [_Envelope(_peaked, width, 0) for width in np.geomspace(0.005, 0.16, 6)]
+    peaked = [_Profile(_peaked, width, 0) for width in np.geomspace(0.005, 0.16, 6)]
     return [flat, decaying, peaked]
 
 
-class EnvelopeHypothesis(Hypothesis):
+def _windows(pilots: int) -> IntArray:
+    """Return runs of a snapshot's pilots, (window, pilot). Each starts on an even pilot, as a DM-RS pair does."""
+    if pilots <= WINDOW_PILOTS + WINDOW_OVERLAP:
+        return np.arange(pilots)[None]
+    width = WINDOW_PILOTS + pilots % 2
+    count = 1 + int(np.ceil((pilots - width) / (width - WINDOW_OVERLAP)))
+    return np.add.outer(2 * np.linspace(0, (pilots - width) // 2, count).round().astype(int), np.arange(width))
+
+
+class _Modes:
+    """The eigenvectors of a window's covariance, and what each says of the channel around the window."""
+
+    def __init__(self, geometry: Geometry, windows: IntArray, profile: _Profile) -> None:
+        self.geometry, self.windows = geometry, windows
+        offsets = geometry.offsets[windows]
+        # The second port of a pair has a channel like the first's, with alternating sign.
+        signs = (-1) ** np.outer(np.arange(geometry.ports), np.arange(windows.shape[1]))
+        among = profile.covariance(np.subtract.outer(offsets[0], offsets[0])) * (signs.T @ signs) / geometry.ports
+        powers, vectors = np.linalg.eigh(among)
+        self.eigenvalues, vectors = powers[powers > WEAKEST_MODE], vectors[:, powers > WEAKEST_MODE]
+        self.analysis = vectors.conj().T.copy()
+
+        # Every window is the first one, moved. A subcarrier takes its estimate from the window that is centred on it.
+        centres = offsets.mean(axis=1)
+        nearest = np.searchsorted((centres[1:] + centres[:-1]) / 2, geometry.from_first_pilot)
+        from_window = geometry.from_first_pilot - offsets[nearest, 0]
+        around = np.arange(from_window.min(), from_window.max() + 1)
+        crosses = profile.covariance(np.subtract.outer(around, offsets[0])) / geometry.ports
+        self.synthesis = np.concatenate(crosses @ (signs[:, :, None] * vectors)).T.astype(np.complex64, order="C")
+        """(mode, port·subcarrier around a window)."""
+        places = (geometry.pair_of[:, None], nearest, geometry.port_of[:, None], from_window - around[0])
+        self.sources = np.ravel_multi_index(
+            places, (len(geometry.first_ports), len(windows), geometry.ports, len(around))
+        )
+
+
+class Envelope(Hypothesis):
     """Each window of the pilots is a snapshot. A start is a phase ramp, so all of one width share their modes."""
 
-    def __init__(
-        self, geometry: Geometry, modes: ToeplitzModes, start: float, log_prior: float, noise: float, ls_error
-    ) -> None:
-        self.ls_error = ls_error
-        self._geometry = geometry
-        self._modes = modes
-        self._start = start
-        self.log_prior = log_prior
-        self.noise = noise
-        self.eigenvalues = modes.powers
+    def __init__(self, modes: _Modes, profile: _Profile) -> None:
+        geometry = modes.geometry
+        self._modes, self.eigenvalues = modes, modes.eigenvalues
+        self._advance = np.exp(2j * np.pi * profile.start * geometry.offsets)
+        self._delay = phasors(-profile.start * geometry.from_first_pilot)[:, None]
+        self.ls_error = min(1, 0.8 * (1 - profile.covariance(geometry.lattice.spacing / 2).real))
 
     def project(self, snapshots: Snapshots) -> Projection:
-        windows = self._modes.windows
-        observations, pilots = snapshots.values.shape[-2:]
-        advanced = snapshots.values.reshape(-1, pilots) * np.exp(2j * np.pi * self._start * self._geometry.offsets)
-        analysed = self._modes.analyse(advanced).reshape(-1, observations, len(windows), len(self.eigenvalues))
-        in_modes = analysed.transpose(3, 0, 2, 1).copy().reshape(len(self.eigenvalues), -1, observations)
-        windowed = advanced[:, windows]
-        return Projection(in_modes, np.vdot(windowed, windowed).real, windows.shape[1], pilots / windows.size)
+        geometry, windows = self._modes.geometry, self._modes.windows
+        observations = snapshots.values.shape[-2]
+        advanced = snapshots.values * self._advance
+        rows = advanced.take(windows, axis=-1).swapaxes(-2, -3).reshape(-1, windows.shape[1])
+        in_modes = (self._modes.analysis @ rows.T).reshape(len(self.eigenvalues), -1, observations)
+        return Projection(in_modes, float(np.vdot(rows, rows).real), windows.shape[1], geometry.pilots / windows.size)
 
-    def response(self, filtered: ComplexArray) -> ComplexArray:
-        """Return (rx·patch, layer, time, subcarrier) from modes (mode, snapshot, time) divided by their variance."""
-        geometry, modes = self._geometry, self._modes
-        count, _, times = filtered.shape
-        by_pair = filtered.reshape(count, -1, len(geometry.first_ports), len(modes.windows), times)
-        shape = (by_pair.shape[1], len(geometry.first_ports), geometry.ports, times, geometry.subcarriers)
-        responses = np.empty(shape, np.complex64)
-        for pair, layer in enumerate(geometry.first_ports):
-            own = by_pair[:, :, pair].transpose(1, 3, 2, 0).reshape(-1, len(modes.windows), count)
-            from_first = np.arange(geometry.subcarriers) - geometry.first_subcarriers[pair]
-            ramp = np.exp(-2j * np.pi * self._start * from_first).astype(np.complex64)
-            for port in range(geometry.ports):
-                rows = modes.synthesise(modes.as_partner(own) if port else own, layer)
-                responses[:, pair, port] = rows.reshape(-1, times, geometry.subcarriers) * ramp
-        return geometry.by_layer(responses)
+    def response(self, filtered: ComplexArray, times: int) -> ComplexArray:
+        """Return (rx·patch, layer, time, subcarrier) from modes, (mode, snapshot·time), over their variance."""
+        modes, geometry = self._modes, self._modes.geometry
+        by_window = filtered.reshape(len(filtered), -1, len(geometry.first_ports) * len(modes.windows), times)
+        rows = by_window.transpose(1, 3, 2, 0).reshape(-1, len(filtered)).astype(np.complex64) @ modes.synthesis
+        by_layer = rows.reshape(by_window.shape[1], times, -1).take(modes.sources, axis=2)
+        return by_layer.swapaxes(1, 2) * self._delay
 
 
 class Envelopes:
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
-        self._windows = pilot_windows(geometry.lattice)
+        self._windows = _windows(geometry.pilots)
         self._cell = geometry.lattice.code_subcarriers
-        by_shape = _envelopes()
-        self._envelopes = [envelope for envelopes in by_shape for envelope in envelopes]
+        by_shape = _profiles()
+        self._profiles = [envelope for envelopes in by_shape for envelope in envelopes]
         counts = [len(envelopes) for envelopes in by_shape]
         self._shapes = [slice(end - count, end) for end, count in zip(np.cumsum(counts), counts, strict=True)]
-        self._log_priors = np.log(DIFFUSE_PRIOR / len(counts) / np.repeat(counts, counts))
+        self._log_priors = np.log(DIFFUSE_PRIOR / len(counts) / np.repeat(counts, counts), dtype=np.float32)
         weights, log_determinants = self._tabulate()
         self._weights = weights.reshape(-1, weights.shape[-1])
-        self._log_determinants = log_determinants / self._windows.shape[1]
+        self._log_determinants = (log_determinants / self._windows.shape[1]).astype(np.float32)
         self._densities = self._blurred_densities()
-        self._ls_errors = [
-            min(1, 0.4 * (1 - each.covariance(geometry.lattice.spacing / 2).real) * 2) for each in self._envelopes
-        ]
-        self._modes = cache(self._diagonalise)
+        modes = cache(lambda shape, width: _Modes(geometry, self._windows, _Profile(shape, width, 0)))
+        self._envelope = cache(lambda profile: Envelope(modes(profile.shape, profile.width), profile))
 
     def __call__(self, snapshots: ComplexArray) -> tuple[list[Hypothesis], float, FloatArray]:
         """Return the best envelopes for snapshots of unit power, and the share of that power which is signal.
@@ -150,8 +173,8 @@ class Envelopes:
         geometry = self._geometry
         lags = np.arange(geometry.circle // 2 + 1)
         by_a_sample = np.exp(-0.5 * (2 * np.pi * lags * BINS_PER_SAMPLE / geometry.circle) ** 2)
-        by_width = np.exp(-2 * np.pi * SOFT_EDGE * np.outer([each.width for each in self._envelopes], lags))
-        covariances = np.array([envelope.covariance(lags) for envelope in self._envelopes])
+        by_width = np.exp(-2 * np.pi * SOFT_EDGE * np.outer([each.width for each in self._profiles], lags))
+        covariances = np.array([envelope.covariance(lags) for envelope in self._profiles])
         round_the_circle = scipy.fft.irfft(covariances * by_a_sample * by_width)
         middles = geometry.bins[: geometry.period : BINS_PER_SAMPLE] + BINS_PER_SAMPLE // 2
         return round_the_circle.take(middles, axis=1, mode="wrap").T.clip(1e-12).astype(np.float32, order="C")
@@ -161,7 +184,7 @@ class Envelopes:
         bins = self._windows.shape[1] // self._cell
         lags = np.arange(-bins, bins)
         subcarriers = lags * self._geometry.lattice.spacing - gap
-        tapered = np.array([envelope.covariance(subcarriers) for envelope in self._envelopes]) * (1 - abs(lags) / bins)
+        tapered = np.array([envelope.covariance(subcarriers) for envelope in self._profiles]) * (1 - abs(lags) / bins)
         return scipy.fft.ifft(tapered[:, :bins] + tapered[:, bins:], norm="forward")
 
     def _tabulate(self) -> tuple[FloatArray, FloatArray]:
@@ -181,14 +204,8 @@ class Envelopes:
         energies = np.square(np.abs(by_delay)).sum(axis=(0, 2))
         if self._weights.shape[-1] == len(energies):
             return energies.astype(np.float32)
-        products = np.vecdot(by_delay[..., 0], by_delay[..., 1], axis=0)
+        products = np.vecdot(by_delay[..., 0].T, by_delay[..., 1].T)
         return np.concatenate([energies, products.real, products.imag], dtype=np.float32)
-
-    def _diagonalise(self, shape: Callable[[FloatArray], ComplexArray], width: float) -> ToeplitzModes:
-        geometry = self._geometry
-        lags = np.fft.ifftshift(np.arange(-geometry.subcarriers, geometry.subcarriers))
-        by_lag = shape(lags * width) / geometry.ports
-        return ToeplitzModes(geometry.lattice, by_lag, geometry.ports == 2, WEAKEST_MODE)
 
     def _scores(self, snapshots: ComplexArray) -> FloatArray:
         """Return the log posterior, (envelope, SNR), but for a constant."""
@@ -202,13 +219,10 @@ class Envelopes:
         for rows in self._shapes:
             best = rows.start + by_envelope[rows].argmax()
             if by_envelope[best] > least:
-                envelope = self._envelopes[best]
                 # The best envelope of a shape stands for those near it.
                 log_prior = self._log_priors[best] + np.log(by_envelope[rows].sum() / by_envelope[best])
-                modes, noise = self._modes(envelope.shape, envelope.width), 1 / (1 + SNRS[odds[best].argmax()])
-                hypotheses.append(
-                    EnvelopeHypothesis(self._geometry, modes, envelope.start, log_prior, noise, self._ls_errors[best])
-                )
+                noise = 1 / (1 + SNRS[odds[best].argmax()])
+                hypotheses.append(self._envelope(self._profiles[best]).of_sample(log_prior, noise))
         return hypotheses
 
 

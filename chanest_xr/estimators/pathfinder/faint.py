@@ -14,7 +14,7 @@ import scipy.fft
 from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
 from chanest_xr.estimators.pathfinder.doppler import Spectra
 from chanest_xr.estimators.pathfinder.geometry import EARLY_SHARE, Geometry
-from chanest_xr.estimators.pathfinder.hypotheses import Paths
+from chanest_xr.estimators.pathfinder.paths import Paths
 from chanest_xr.estimators.pathfinder.posterior import Member
 from chanest_xr.phy.ofdm import phasors
 
@@ -59,8 +59,8 @@ class _Found:
     def __init__(self, geometry: Geometry, paths: Paths, rows: ComplexArray, snr: FloatArray) -> None:
         self.geometry = geometry
         self.bins = np.rint(paths.delays * geometry.circle).astype(int)
-        powers = paths.powers * geometry.window_shares(paths.delays) ** 2
-        powers[0] += paths.los_power
+        powers = paths.powers * paths.shares**2
+        powers[0] += 1 - paths.powers.sum()  # The line of sight has the rest.
         self.powers = powers / powers.sum()
         self._column_bins = np.add.outer(geometry.port_bins, self.bins).ravel()
 
@@ -148,7 +148,8 @@ class FaintPaths:
         delays = (bins / geometry.circle + EARLY_SHARE) % 1 - EARLY_SHARE
         is_labelled = delays >= geometry.receiver.earliest_labelled
         self._to_label = (is_labelled / geometry.window_shares(delays).clip(LEAST_SHARE)).astype(np.float32)
-        self._subcarriers = (np.arange(geometry.subcarriers) - geometry.first_subcarriers[:, None]) % geometry.circle
+        places = (geometry.pair_of[:, None], geometry.port_of[:, None], geometry.from_first_pilot % geometry.circle)
+        self._sources = np.ravel_multi_index(places, (len(geometry.first_ports), geometry.ports, geometry.circle))
         self._port_bins = np.add.outer(geometry.port_bins, bins) % geometry.circle
         cell = (LEVELS_DB[0] - LEVELS_DB[1]) / geometry.circle
         rates = PATH_COUNT * cell * _density(delays, LEVELS_DB[:, None], SCALES[:, None, None])
@@ -168,18 +169,17 @@ class FaintPaths:
         geometry = self._geometry
         time_powers, analysis, to_symbols = _mean_spectrum(spectra, member.weights.sum(axis=1), symbols)
         snapshots = np.concatenate([fit.snapshots.values for fit in member.fits])
-        snapshots = snapshots.reshape(-1, *snapshots.shape[2:])
-        counts = [fit.snapshots.values[:, :, 0, 0, 0].size for fit in member.fits]
+        counts = [len(fit.snapshots.values) for fit in member.fits]
         levels, noises = np.repeat([(fit.level, fit.noise) for fit in member.fits], counts, axis=0).T
-        rows = analysis.T @ snapshots / np.sqrt(noises)[:, None, None, None]
-        snr = np.outer(levels / noises * geometry.pilots / geometry.ports, time_powers).repeat(rows.shape[1], axis=0)
+        rows = (analysis.T @ snapshots).swapaxes(2, 3) / np.sqrt(noises)[:, None, None, None, None]
+        """(rx, patch, mode of time, pair, pilot)."""
+        snr = np.empty(rows.shape[:-1])
+        snr[:] = np.outer(levels / noises * geometry.pilots / geometry.ports, time_powers)[:, None, :, None]
         changes = self._changes(paths, rows.reshape(-1, geometry.pilots), snr.ravel())
 
-        responses = scipy.fft.fft(changes * self._to_label).reshape(*rows.shape[:3], geometry.ports, -1)
-        by_pair = [responses[:, pair].take(own, axis=-1) for pair, own in enumerate(self._subcarriers)]
-        in_modes = geometry.by_layer(np.stack(by_pair, axis=1).swapaxes(2, 3))
-        in_modes *= np.sqrt(noises / geometry.pilots, dtype=np.float32)[:, None, None, None]
-        return to_symbols @ in_modes
+        responses = scipy.fft.fft(changes * self._to_label).reshape(*rows.shape[:3], -1).take(self._sources, axis=3)
+        responses *= np.sqrt(noises / geometry.pilots, dtype=np.float32)[:, None, None, None, None]
+        return to_symbols @ responses.reshape(-1, *responses.shape[2:]).swapaxes(1, 2)
 
     def _changes(self, paths: Paths, rows: ComplexArray, snr: FloatArray) -> ComplexArray:
         """Return the changes of the gains in every bin: (r, p, b)."""
@@ -242,7 +242,7 @@ def _mean_spectrum(
     That map carries the sum of the weights.
     """
     observations = spectra.powers.shape[1]
-    crosses = (weights @ spectra.crosses.reshape(len(weights), -1)).reshape(observations, -1).T
+    crosses = (weights @ spectra.crosses.reshape(len(weights), -1)).reshape(-1, observations)
     powers, modes = np.linalg.eigh(crosses[symbols : symbols + observations] / weights.sum())
     strong = powers > WEAKEST_TIME_MODE
     to_symbols = crosses[:symbols] @ modes[:, strong] / powers[strong]

@@ -7,32 +7,41 @@ antenna and in each patch. All snapshots have the same delays and mean powers, a
 The pilots are symmetric about their centre, so in a basis of cosines and sines a path's steering vector is real.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
 
-from chanest_xr.arrays import ComplexArray, FloatArray, IntArray
+from chanest_xr.arrays import ComplexArray, FloatArray
 from chanest_xr.compiling import compiled
+from chanest_xr.estimators.protocol import Grid
+from chanest_xr.estimators.windows import window_knots
 from chanest_xr.phy.ofdm import phasors
 from chanest_xr.phy.pilots import Lattice
 
 BINS_PER_SAMPLE = 4
 """Delays are searched in bins. The samples are those of an FFT that just holds the patch."""
-LS_SLOPE = 2.0
+FEW_PILOTS = 32
+"""So few resolve little, and the finer steps of the estimator gain nothing on them."""
 EARLY_SHARE = 0.3
 """Of the delays that are searched, so many lie before the timing point."""
 
 
-@dataclass(frozen=True)
-class Receiver:
+class Receiver(NamedTuple):
     """What the whole carrier's receiver does to a path."""
 
     fft_size: int
-    window: tuple[tuple[float, ...], tuple[float, ...]]
-    """Delays, and the share of the FFT window that a path fills at each. It is linear between them."""
+    knots: tuple[float, ...]
+    shares: tuple[float, ...]
+    """Of the FFT window that a path fills, if its delay is one of the knots. Between them it is linear."""
     earliest_labelled: float
     """The label leaves out earlier paths."""
+
+    @classmethod
+    def of(cls, grid: Grid) -> "Receiver":
+        size, (knots, shares) = grid.numerology.fft_size, window_knots(grid)
+        earliest = -grid.numerology.normal_prefix / 2 / size if grid.label == "drop_precursors" else -np.inf
+        return cls(size, tuple(knots / size), tuple(shares), earliest)
 
 
 class Geometry:
@@ -42,7 +51,7 @@ class Geometry:
         self.subcarriers = lattice.numerology.subcarriers
         self.circle = lattice.numerology.fft_size * BINS_PER_SAMPLE
         """The bins in one FFT length, after which every steering vector repeats."""
-        self._window = np.array(receiver.window)
+        self._knots, self._shares = np.array([receiver.knots, receiver.shares])
         self._find_ports()
         self._lay_bins()
 
@@ -51,6 +60,7 @@ class Geometry:
         self.offsets = lattice.subcarriers[0] - lattice.subcarriers[0, 0]
         """Each pilot's distance from the first, in subcarriers."""
         self.pilots = len(self.offsets)
+        self.has_few_pilots = self.pilots <= FEW_PILOTS
         self.centre = float(self.offsets.mean())
         self.stride = int(self.offsets[1]) if self.pilots > 1 else lattice.spacing
         self._upper = self.offsets[self.pilots - self.pilots // 2 :] - self.centre
@@ -58,12 +68,13 @@ class Geometry:
         layers = np.arange(lattice.layers)
         is_second = (lattice.partners >= 0) & (lattice.partners < layers)
         self.first_ports = layers[~is_second]
-        self.first_subcarriers = lattice.subcarriers[self.first_ports, 0]
         self.ports = 2 if is_second.any() else 1
         self.port_delays = np.arange(self.ports) / (2 * self.stride)
         self.port_bins = np.rint(self.port_delays * self.circle).astype(int)
-        self._pair_of = np.searchsorted(self.first_ports, np.where(is_second, lattice.partners, layers))
-        self._port_of = is_second.astype(int)
+        self.pair_of = np.searchsorted(self.first_ports, np.where(is_second, lattice.partners, layers))
+        self.port_of = is_second.astype(int)
+        self.from_first_pilot = np.arange(self.subcarriers) - lattice.subcarriers[:, :1]
+        """(layer, subcarrier). The two before are by layer too."""
 
     def _lay_bins(self) -> None:
         """Paths are sought over the delays that the pilots tell apart.
@@ -85,15 +96,7 @@ class Geometry:
 
     def window_shares(self, delays: FloatArray) -> FloatArray:
         """Return the share of the FFT window that each path fills with the right symbol."""
-        return np.interp(delays, self._window[0], self._window[1])
-
-    def ls_errors(self, delays: FloatArray) -> FloatArray:
-        """Return roughly the error of interpolating linearly between the pilots, for a path of unit power."""
-        return np.minimum(np.square(LS_SLOPE * self.lattice.spacing * delays), 1)
-
-    def by_layer(self, values: ComplexArray) -> ComplexArray:
-        """Return (·, layer, ...) from (·, pair, port, ...)."""
-        return values[:, self._pair_of, self._port_of]
+        return np.interp(delays, self._knots, self._shares)
 
     def fold(self, snapshots: ComplexArray) -> FloatArray:
         """Return snapshots (..., pilot) in the real basis, shaped (pilot, ·), with real and imaginary parts in turn."""
@@ -127,20 +130,69 @@ class Geometry:
         """Add up, for each of `delays`, what its steering vector gives on each port of a pair."""
         return values if self.ports == 1 else values[: self.period] + values[self.port_bins[1] :]
 
-    def at_first_subcarrier(self, gains: ComplexArray, delays: FloatArray) -> ComplexArray:
-        """Return gains (·, layer, time, path) on the first subcarrier, from those of real steering vectors.
 
-        These are shaped (·, pair, port, time, path), and their phase is zero at the centre of a pair's pilots.
-        """
-        centres = self.first_subcarriers + self.centre
-        turns = centres[:, None, None, None] * delays + self.centre * self.port_delays[:, None, None]
-        return self.by_layer(gains * (np.exp(2j * np.pi * turns) / self.pilots**0.5).astype(np.complex64))
+class Channel:
+    """An estimate at some times: paths, and what is not resolved into paths."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        self._delays: list[FloatArray] = []
+        self._gains: list[ComplexArray] = []
+        self.unresolved: ComplexArray = np.zeros((1, 1, 1, 1), np.complex64)
+        """(rx·patch, layer, time, subcarrier), or zero."""
+
+    def add_paths(self, delays: FloatArray, gains: ComplexArray, times: int) -> None:
+        """The gains are those of real steering vectors, shaped (port, path, rx·patch·pair·time)."""
+        self._delays.append(delays)
+        self._gains.append(gains.reshape(*gains.shape[:2], -1, len(self._geometry.first_ports), times))
+
+    def as_labelled(self) -> ComplexArray:
+        """Return the response, (rx·patch, layer, time, subcarrier), of the paths that the label holds."""
+        if not self._delays:
+            return self.unresolved
+        delays = np.concatenate(self._delays)
+        return self._response(delays, delays[None] >= self._geometry.receiver.earliest_labelled)[0]
+
+    def through_window(self) -> ComplexArray:
+        """Return three responses: as the FFT window sees it, and of the paths that it cuts late and early."""
+        if not self._delays:
+            return np.multiply.outer(np.array([1, 0, 0], np.float32), self.unresolved)
+        delays = np.concatenate(self._delays)
+        shares = self._geometry.window_shares(delays)
+        is_cut = (shares > 0) & (shares < 1)
+        return self._response(delays, np.array([shares, is_cut & (delays > 0), is_cut & (delays < 0)]))
+
+    def _response(self, delays: FloatArray, weights: FloatArray) -> ComplexArray:
+        """Return a response for each set of weights, (set, path). The first includes what is unresolved."""
+        geometry = self._geometry
+        by_layer = np.concatenate(self._gains, axis=1, dtype=np.complex64).transpose(2, 0, 3, 4, 1)[
+            :, geometry.port_of, geometry.pair_of
+        ]
+        # A real steering vector's phase is zero at the centre of its pilots, and a ramp's on the first subcarrier.
+        centres = geometry.centre - geometry.from_first_pilot[:, :1]
+        turns = centres * delays + geometry.centre * geometry.port_delays[geometry.port_of, None]
+        factors = np.exp(2j * np.pi * turns) * (weights[:, None] / geometry.pilots**0.5)
+        gains = by_layer * factors.astype(np.complex64)[:, None, :, None]
+        responses = gains.reshape(-1, len(delays)) @ _phase_ramps(delays, geometry.subcarriers)
+        responses = responses.reshape(*gains.shape[:-1], -1)
+        if self.unresolved.size > 1:
+            responses[0] += self.unresolved
+        return responses
 
 
-def highest(scores: FloatArray, count: int) -> IntArray:
-    """Return where the highest scores are, the highest first."""
-    rows = np.argpartition(scores, -min(count, len(scores)))[-count:]
-    return rows[np.argsort(-scores[rows])]
+@compiled
+def _phase_ramps(delays: FloatArray, subcarriers: int) -> ComplexArray:
+    """Return exp(−j2π·k·delay), (path, k). Each stretch is all before it, turned."""
+    ramps = np.empty((len(delays), subcarriers), np.complex64)
+    for path in range(len(delays)):
+        ramps[path, 0], turn, done = 1, np.exp(-2j * np.pi * delays[path]), 1
+        while done < subcarriers:
+            earlier, later, single = ramps[path, :done], ramps[path, done : 2 * done], np.complex64(turn)
+            for k in range(len(later)):
+                later[k] = earlier[k] * single
+            turn *= turn
+            done *= 2
+    return ramps
 
 
 @compiled

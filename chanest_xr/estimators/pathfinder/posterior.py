@@ -1,23 +1,34 @@
-"""Weighs all hypotheses on the delays and all Doppler spectra against each other, and averages their estimates."""
+"""Weighs all hypotheses on the delays and all Doppler spectra against each other, and averages their estimates.
 
-from dataclasses import dataclass
+An error counts relative to that of least squares (LS) under the same hypothesis. So where the pilots cannot tell, as
+with one pilot symbol, the estimate is that for a slow and short channel, which LS serves well.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from chanest_xr.arrays import BoolArray, ComplexArray, FloatArray, IntArray
-from chanest_xr.estimators.pathfinder import doppler
-from chanest_xr.estimators.pathfinder.doppler import DopplerModel, Spectra
-from chanest_xr.estimators.pathfinder.envelopes import EnvelopeHypothesis
-from chanest_xr.estimators.pathfinder.evidence import Fit
-from chanest_xr.estimators.pathfinder.geometry import Geometry
-from chanest_xr.estimators.pathfinder.hypotheses import Channel, Hypothesis, PathHypothesis, Snapshots
+from chanest_xr.arrays import BoolArray, ComplexArray, FloatArray
+from chanest_xr.estimators.pathfinder.doppler import DopplerModel, Spectra, side_by_side
+from chanest_xr.estimators.pathfinder.envelopes import Envelope
+from chanest_xr.estimators.pathfinder.evidence import Fit, Hypothesis, Snapshots
+from chanest_xr.estimators.pathfinder.geometry import Channel, Geometry
+from chanest_xr.estimators.pathfinder.paths import Paths
 
+LS_EXPONENT = 2
+LS_EXPONENT_IF_SPARSE = 4
+LS_NOISE = 5
+"""An error is divided by a power of LS's, in which the noise counts so many times. At a low SNR all are alike."""
+MOST_UNRESOLVED = 0.5
+MOST_ALIASED = 0.02
+"""Paths that absorb so much of the noise would fit any pilots, so they may put only this share of power on aliases."""
 WORTH_AVERAGING = 0.05
 WORTH_WEIGHING_AGAIN = 1e-4
 """Both are odds against the likeliest hypothesis."""
-LEAST_SPECTRUM_WEIGHT = 1e-3
-MOST_UNRESOLVED = 0.5
-MOST_ALIASED = 0.02
+WEIGHED_AGAIN = 3
+LEAST_OFFSET_WEIGHT = 0.05
+"""A frequency offset with less is not weighed again."""
+LEAST_SPECTRUM_ODDS = 1e-3
 REFUTED = 12
 REFUTED_SHARE = 0.15
 """A Doppler is not weighed again if its log posterior is so far below the likeliest one's, and by this share of it too.
@@ -27,8 +38,7 @@ On a strong signal the grid of Dopplers is coarse, so an alias may fit the pilot
 _NO_LOS = np.zeros((0, 0, 0), complex)
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     """A hypothesis that has a part in the average."""
 
     hypothesis: Hypothesis
@@ -42,160 +52,118 @@ class Posterior:
     def __init__(
         self,
         geometry: Geometry,
+        model: DopplerModel,
         hypotheses: list[Hypothesis],
         groups: list[Snapshots],
-        model: DopplerModel,
-        favours_holding: bool,
-        earlier: "Posterior | None" = None,
+        earlier: "Posterior | None",
     ) -> None:
         """The first hypothesis suggests the frequency offset. An earlier posterior rules out some Dopplers."""
-        self._geometry = geometry
-        self._model = model
-        self._hypotheses = hypotheses
-        strongest = [Fit(hypothesis, groups[0], model.positions) for hypothesis in hypotheses]
+        self._geometry, self._model, self._hypotheses = geometry, model, hypotheses
+        strongest = [Fit(hypothesis, groups[0], model.positions, None) for hypothesis in hypotheses]
         fits = [[fit, *(Fit(fit.hypothesis, group, model.positions, fit) for group in groups[1:])] for fit in strongest]
-        self.spectra = spectra = self._propose_spectra(strongest[0], earlier)
+        self.spectra = self._propose_spectra(strongest[0], earlier)
         with_los = next((fit for fit in strongest if fit.hypothesis.los_power), None)
-        self._los = with_los and model.los_shifts(_los_rows(with_los), spectra)
+        self._los = model.los_shifts(_los_rows(with_los), self.spectra) if with_los else None
 
-        log_priors = spectra.log_priors + np.array([[hypothesis.log_prior] for hypothesis in hypotheses])
-        if favours_holding:
-            floors = np.array(
-                [[doppler.LS_NOISE * fit.noise + fit.snapshots.signal * fit.hypothesis.ls_error] for fit in strongest]
-            )
-            log_priors -= doppler.REGRET * np.log(floors + strongest[0].snapshots.signal * model.ls_errors(spectra))
-        for row, fit in enumerate(strongest):
-            if isinstance(fit.hypothesis, PathHypothesis) and fit.absorbed > MOST_UNRESOLVED:
-                paths = fit.hypothesis.paths
-                aliased = paths.powers @ ((paths.delays < geometry.delays[0]) | (paths.delays > geometry.delays[-1]))
-                if aliased > MOST_ALIASED * paths.powers.sum():
-                    log_priors[row] = -1e9
-        self._scores = self._score(fits, log_priors[:, :, None])
-        peak = max(score.max() for score in self._scores)
-        weights = [np.exp(score - peak) for score in self._scores]
-        self._odds = np.array([weight.sum() for weight in weights])
-        worthy = np.flatnonzero(self._odds > WORTH_AVERAGING * self._odds.max())
-        total = self._odds[worthy].sum()
-        self.members = [Member(hypotheses[row], fits[row], weights[row] / total) for row in worthy]
-        self.by_spectrum = sum(member.weights.sum(axis=1) for member in self.members)
+        self._has_los = np.array([hypothesis.los_power > 0 for hypothesis in hypotheses])
+        self._scores = self._log_priors(strongest)
+        """The log posterior, (hypothesis, spectrum, shift of the line of sight), but for a constant."""
+        for scores, by_group in zip(self._scores, fits, strict=True):
+            for fit in by_group:
+                fit.add_evidence(scores, self.spectra, self._los)
+        weights = np.exp(np.maximum(self._scores - self._scores.max(), -100))
+        self._odds = weights.sum(axis=(1, 2))
+        (worthy,) = (self._odds > WORTH_AVERAGING * self._odds.max()).nonzero()
+        weights = weights[worthy] / self._odds[worthy].sum()
+        self.members = [Member(hypotheses[row], fits[row], own) for row, own in zip(worthy, weights, strict=True)]
+        self._by_spectrum = weights.sum(axis=(0, 2))
+        self.best = strongest[self._odds.argmax()]
+        """The likeliest hypothesis's fit to the strongest antenna modes."""
 
     def _propose_spectra(self, fit: Fit, earlier: "Posterior | None") -> Spectra:
-        snrs = fit.signals / fit.noise
-        rows = fit.in_modes / fit.noise**0.5
-        with_los = snrs
+        model, snrs = self._model, fit.snrs
         if fit.hypothesis.los_power:
-            with_los = (
-                snrs + fit.snapshots.signal * fit.hypothesis.los_power / fit.noise * fit.hypothesis.los_steering[0] ** 2
+            snrs = snrs + fit.los_snr * fit.hypothesis.los_steering[0] ** 2
+        snrs = snrs.repeat(fit.in_modes.shape[1])
+        rows = fit.in_modes.reshape(len(snrs), -1) / fit.noise**0.5
+        signal = rows * np.sqrt(snrs / (1 + snrs))[:, None]
+        if not earlier:
+            return model.jakes_spectra(signal, None, True)
+        may_move = model.is_sparse or earlier._by_spectrum @ (earlier.spectra.offsets != 0) > LEAST_OFFSET_WEIGHT
+        spectra = model.jakes_spectra(signal, earlier._unrefuted(), may_move)
+        if model.is_long:
+            return spectra + model.fitted_spectrum(
+                rows, snrs, earlier.spectra[earlier._by_spectrum.argmax(keepdims=True)]
             )
-        signal = (rows * np.sqrt(with_los / (1 + with_los))[:, None, None]).reshape(-1, rows.shape[2])
-        if earlier is None:
-            return self._model.spectra(signal, None)
-        spectra = self._model.spectra(signal, earlier._unrefuted())
-        best = earlier.by_spectrum.argmax()
-        fitted = (
-            self._model.fitted(
-                rows.reshape(signal.shape),
-                with_los.repeat(rows.shape[1]),
-                earlier.spectra.rows[best],
-                earlier.spectra.offsets[best],
+        return spectra
+
+    def _log_priors(self, fits: list[Fit]) -> FloatArray:
+        """Return the log prior times the weight of an error, (hypothesis, spectrum, shift)."""
+        of_delays = [[-np.inf if self._guesses_aliases(fit) else fit.hypothesis.log_prior] for fit in fits]
+        log_priors = self.spectra.log_priors + of_delays
+        if not self._model.predicts:
+            across_frequency = [[LS_NOISE * fit.noise / fit.snapshots.signal + fit.hypothesis.ls_error] for fit in fits]
+            log_priors -= (LS_EXPONENT_IF_SPARSE if self._model.is_sparse else LS_EXPONENT) * np.log(
+                self._model.ls_errors(self.spectra) + across_frequency
             )
-            if self._model.positions > doppler.FITTED_ABOVE
-            else None
-        )
-        return spectra + fitted if fitted else spectra
+        if not self._los:
+            return log_priors[:, :, None]
+        # Without a line of sight, all its shifts are alike.
+        of_shifts = np.where(self._has_los[:, None, None], self._los.log_priors, -np.log(self._los.shifts.shape[1]))
+        return log_priors[:, :, None] + of_shifts
 
-    def _score(self, fits: list[list[Fit]], log_priors: FloatArray) -> list[FloatArray]:
-        """Return each hypothesis's log posterior, (spectrum, shift of the line of sight), but for a constant."""
-        analysis, los = _side_by_side(self.spectra.analysis), self._los
-        scores = []
-        for hypothesis, by_group, score in zip(self._hypotheses, fits, log_priors, strict=True):
-            if los and hypothesis.los_power:
-                score = score + los.log_priors
-            for fit in by_group:
-                score += fit.evidence(analysis, self.spectra.powers, los and los.in_modes)
-            scores.append(score)
-        return scores
+    def _guesses_aliases(self, fit: Fit) -> bool:
+        paths, searched = fit.hypothesis, self._geometry.delays
+        if not isinstance(paths, Paths) or paths.found or fit.absorbed <= MOST_UNRESOLVED:
+            return False
+        is_aliased = (paths.delays < searched[0]) | (paths.delays > searched[-1])
+        return paths.powers @ is_aliased > MOST_ALIASED * paths.powers.sum()
 
-    @property
-    def absorbed(self) -> float:
-        """The share of the noise that the estimate takes in."""
-        return sum(member.weights.sum() * member.fits[0].absorbed for member in self.members)
-
-    def likeliest(self, most: int) -> list[Hypothesis]:
-        """Return some of the hypotheses that may yet be right, the likeliest first."""
-        least = WORTH_WEIGHING_AGAIN * self._odds.max()
-        return [self._hypotheses[row] for row in np.argsort(-self._odds)[:most] if self._odds[row] >= least]
+    def likeliest(self) -> list[Hypothesis]:
+        """Return the members, and a few more hypotheses that may yet be right. The likeliest comes first."""
+        rows = (-self._odds).argsort()[: max(len(self.members), WEIGHED_AGAIN)]
+        return [self._hypotheses[row] for row in rows if self._odds[row] >= WORTH_WEIGHING_AGAIN * self._odds[rows[0]]]
 
     def _unrefuted(self) -> BoolArray:
-        """Return which of the model's Dopplers may yet be right."""
+        """Return which of the model's Dopplers may yet be right, without a line of sight or with one."""
         allowed = np.zeros(len(self._model.dopplers), bool)
-        for shifts in {score.shape[1] for score in self._scores}:
-            scores = np.concatenate([score for score in self._scores if score.shape[1] == shifts], axis=1).max(axis=1)
+        by_hypothesis = self._scores.max(axis=2)
+        for has_los in set(self._has_los):
+            scores = by_hypothesis[self._has_los == has_los].max(axis=0)
             best = scores.max()
-            allowed[self.spectra.rows[scores > best - REFUTED - REFUTED_SHARE * abs(best)]] = True
+            allowed[self.spectra.dopplers[scores > best - REFUTED - REFUTED_SHARE * abs(best)]] = True
         return allowed
 
     def channel(self, targets: slice) -> Channel:
         """Return the posterior mean at some of the Doppler model's targets."""
-        geometry = self._geometry
-        likely = np.flatnonzero(self.by_spectrum > LEAST_SPECTRUM_WEIGHT * self.by_spectrum.max())
-        estimator = _Estimator(self, likely, targets)
-        delays, gains, unresolved = [np.zeros(0)], [], 0.0
-        for member in self.members:
-            hypothesis = member.hypothesis
-            filtered, los = estimator(member)
-            if isinstance(hypothesis, EnvelopeHypothesis):
-                unresolved = unresolved + hypothesis.response(filtered)
-            elif isinstance(hypothesis, PathHypothesis):
-                delays.append(hypothesis.paths.delays)
-                gains.append(hypothesis.gains(filtered.reshape(len(filtered), -1)))
-                if los is not None:
-                    gains[-1][:, 0] += los.reshape(geometry.ports, -1)
-        times, pairs = filtered.shape[-1], len(geometry.first_ports)
-        receivers = sum(fit.snapshots.values[:, :, 0, 0, 0].size for fit in member.fits)
-        gains.append(np.zeros((geometry.ports, 0, receivers * pairs * times), np.complex64))
-        all_delays = np.concatenate(delays)
-        by_path = np.concatenate(gains, axis=1).reshape(geometry.ports, len(all_delays), receivers, pairs, times)
-        return Channel(
-            all_delays, geometry.at_first_subcarrier(by_path.transpose(2, 3, 0, 4, 1), all_delays), unresolved
-        )
+        (likely,) = (self._by_spectrum > LEAST_SPECTRUM_ODDS * self._by_spectrum.max()).nonzero()
+        spectra = self.spectra[likely]
+        synthesis = spectra.synthesis(targets)
+        channel, times = Channel(self._geometry), synthesis.shape[1]
+        if self._los and any(member.hypothesis.los_power for member in self.members):
+            los_in_modes = self._los.in_modes[likely]
+            los_at_targets = self._model.steering(self._los.shifts[likely].ravel(), targets)
+        for hypothesis, fits, weights in self.members:
+            weights, fading, direct = weights[likely], [], []
+            for fit in fits:
+                los = _NO_LOS
+                if hypothesis.los_power:
+                    gains = fit.los_gains(likely, weights)
+                    los = gains @ los_in_modes
+                    direct.append((side_by_side(gains) @ los_at_targets).reshape(self._geometry.ports, -1))
+                fading.append((fit.filtered(spectra, weights, los) @ synthesis).reshape(len(fit.snrs), -1))
+            if isinstance(hypothesis, Envelope):
+                channel.unresolved = channel.unresolved + hypothesis.response(_joined(fading), times)
+            elif isinstance(hypothesis, Paths):
+                gains = hypothesis.gains(_joined(fading))
+                if direct:
+                    gains[:, 0] += _joined(direct)
+                channel.add_paths(hypothesis.delays, gains, times)
+        return channel
 
 
-class _Estimator:
-    """Takes members from the modes of time of the likely spectra to some targets."""
-
-    def __init__(self, posterior: Posterior, likely: IntArray, targets: slice) -> None:
-        spectra, los = posterior.spectra, posterior._los
-        self._likely = likely
-        self._powers = spectra.powers[likely]
-        analysis = spectra.analysis[likely]
-        self._analysis = _side_by_side(analysis)
-        synthesis = analysis.conj().swapaxes(1, 2).astype(np.complex64) @ spectra.crosses[likely, :, targets]
-        self._synthesis = synthesis.reshape(self._powers.size, -1)
-        if los and any(member.hypothesis.los_power for member in posterior.members):
-            self._los_in_modes = los.in_modes[likely]
-            self._los_at_targets = posterior._model.steering(los.shifts[likely].ravel(), targets)
-
-    def __call__(self, member: Member) -> tuple[ComplexArray, ComplexArray | None]:
-        """Return the fading part, (mode, snapshot, target), and the line of sight's gains, (port, snapshot, target)."""
-        weights = member.weights[self._likely]
-        by_spectrum = weights.sum(axis=1)
-        ports, targets = len(member.hypothesis.los_steering), self._synthesis.shape[1]
-        fading, direct = [], []
-        for fit in member.fits:
-            los = _NO_LOS
-            if ports:
-                gains = fit.weighted_los_gains(self._likely, weights)
-                los = gains @ self._los_in_modes
-                direct.append((_side_by_side(gains) @ self._los_at_targets).reshape(ports, -1, targets))
-            filtered = fit.filtered(self._analysis, self._powers, by_spectrum, los)
-            fading.append((filtered @ self._synthesis).reshape(len(fit.signals), -1, targets))
-        return np.concatenate(fading, axis=1), np.concatenate(direct, axis=1) if direct else None
-
-
-def _side_by_side(by_spectrum: ComplexArray) -> ComplexArray:
-    """Return (row, spectrum·column) from (spectrum, row, column)."""
-    return by_spectrum.swapaxes(0, 1).reshape(by_spectrum.shape[1], -1)
+def _joined(by_group: list[ComplexArray]) -> ComplexArray:
+    return by_group[0] if len(by_group) == 1 else np.concatenate(by_group, axis=1)
 
 
 def _los_rows(fit: Fit) -> ComplexArray:
