@@ -2,8 +2,8 @@
 
 python benchmarks/best.py [random] [offset] [bundles] [frames] [prediction] [release] [speed] [--seed N] [--scale S]
 
-`--scale` multiplies every count. `release` and `speed` compare with 0.2.0 on the same samples, and `speed` needs an idle
-machine.
+`--scale` multiplies every count. `release` and `speed` compare with 0.2.0 on the same samples, and `speed` needs an
+idle machine.
 """
 
 import argparse

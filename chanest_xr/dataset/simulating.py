@@ -10,7 +10,6 @@ import xarray as xr
 
 from chanest_xr.arrays import FloatArray
 from chanest_xr.blas import single_threaded_blas
-from chanest_xr.channels import Scenarios
 from chanest_xr.dataset.lazy import SampleSource, sample_arrays
 from chanest_xr.dataset.recipes import shared_recipe_column
 from chanest_xr.dataset.schema import MEASURED, Layout, assemble, recipe_attributes, recipe_coordinates

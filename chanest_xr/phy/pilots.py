@@ -50,10 +50,6 @@ class PilotPattern(ABC):
         """By pilot symbol, ascending: each layer's ascending subcarriers, shaped (layer, pilot in the symbol)."""
 
     @property
-    def tx(self) -> int:
-        return self.layers
-
-    @property
     def shape(self) -> tuple[int, int]:
         """The slot's symbols and subcarriers."""
         return self.numerology.symbols, self.numerology.subcarriers
@@ -190,14 +186,14 @@ class Lattice(PilotPattern):
         return dict.fromkeys(self.symbols.tolist(), self.subcarriers)
 
     @cached_property
-    def antennas_by_group(self) -> list[IntArray]:
+    def layers_by_group(self) -> list[IntArray]:
         """The layers of each group in use."""
         return [np.flatnonzero(self.groups == group) for group in np.unique(self.groups)]
 
     @cached_property
     def group_subcarriers(self) -> IntArray:
         """The subcarriers of each group in use, shaped (group, pilot in the symbol)."""
-        return self.subcarriers[[layers[0] for layers in self.antennas_by_group]]
+        return self.subcarriers[[layers[0] for layers in self.layers_by_group]]
 
     @cached_property
     def partners(self) -> IntArray:

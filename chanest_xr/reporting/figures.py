@@ -99,7 +99,7 @@ def _pilot_groups(frame: Frame) -> dict[str, int]:
     """Return a layer of each CDM group, by the group's name. Without code division, each layer is a group."""
     pattern = frame.pilots
     if isinstance(pattern, Lattice):
-        groups = {pattern.group_label(layers): int(layers[0]) for layers in pattern.antennas_by_group}
+        groups = {pattern.group_label(layers): int(layers[0]) for layers in pattern.layers_by_group}
     else:
         groups = {f"Pilots, layer {layer}": layer for layer in range(frame.layers)}
     if isinstance(pattern, SuperimposedPilots):

@@ -69,7 +69,7 @@ class EmptySlot:
         pilots = self._pilots = frame.pilots
         self._tables = _tables_for(pilots, turns)
         self._node_times = windows.node_times
-        self._senders = [np.flatnonzero(np.isin(antennas, members)) for members in pilots.antennas_by_group]
+        self._senders = [np.flatnonzero(np.isin(antennas, members)) for members in pilots.layers_by_group]
         """For each group, the places of its antennas among ours."""
         self._unslope = windows.slope.conj()[None, :, None].take(pilots.group_subcarriers, axis=-1)
         self._overlaps = find_overlaps(frame, windows, antennas, self._tables.series)

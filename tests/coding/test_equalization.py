@@ -95,7 +95,7 @@ def test_layers_are_separated_as_by_the_lmmse_formula(rx, tx):
     channel = gaussian(random, (rx, tx, 14, 24))
     # With no noise on the grid, the pilots' residual is zero, which is taken for an estimate that absorbed it.
     received, _ = slot(random, pilots, channel, 0)
-    variance = noise * (1 + len(pilots.antennas_by_group))
+    variance = noise * (1 + len(pilots.layers_by_group))
     h = channel[:, :, ~pilots.occupied].transpose(2, 0, 1)
     y = received[:, ~pilots.occupied].T[..., None]
     filters = h.conj().mT @ np.linalg.inv(h @ h.conj().mT + variance * np.eye(rx))

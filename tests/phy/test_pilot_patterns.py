@@ -52,7 +52,7 @@ def test_a_version_1_pattern_is_read():
 @pytest.mark.parametrize("kind", ["ls", "denoised_ls"])
 @pytest.mark.parametrize("pilots", PATTERNS)
 def test_both_receivers_recover_flat_channels(pilots, kind):
-    gains = np.exp(1j * np.arange(pilots.tx)) * (1 + np.arange(pilots.tx))
+    gains = np.exp(1j * np.arange(pilots.layers)) * (1 + np.arange(pilots.layers))
     received = np.tensordot(gains, pilots.grid(), 1)[pilots.symbols]
     raw = np.array([received[:, own] for own in pilots.subcarriers]) / pilots.values()
 
