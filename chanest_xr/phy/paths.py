@@ -98,19 +98,18 @@ class Paths:
             self.shifts.swapaxes(1, 2).reshape(-1, paths, rays),
         )
 
-    def in_order(self, count: int) -> "Paths":
-        """Return the same channels as `count` paths: the used ones by delay, then empty ones."""
-        is_used = self.is_used
-        order = np.argsort(np.where(is_used, self.delays, np.inf), axis=1, kind="stable")
-        places = np.arange(count).reshape(-1, *[1] * (is_used.ndim - 2))
+    def in_order(self, samples: IntArray, count: int) -> "Paths":
+        """Return some samples' channels as `count` paths: the used ones by delay, then empty ones."""
+        is_used = self.is_used[samples]
+        order = np.argsort(np.where(is_used, self.delays[samples], np.inf), axis=1, kind="stable")
+        rows, places, *links = np.indices((len(samples), count, *is_used.shape[2:]), sparse=True)
         kept = places < is_used.sum(axis=1, keepdims=True)
-        order = np.take_along_axis(order, places * kept, axis=1)
+        picked = samples[rows], np.take_along_axis(order, places * kept, axis=1), *links
 
-        def picked(values: np.ndarray) -> np.ndarray:
-            return np.take_along_axis(values, _aligned(order, values), axis=1)
-
-        shifts = picked(np.broadcast_to(self.shifts, (*self.delays.shape, self.shifts.shape[-1])))
-        return Paths(picked(self.delays), picked(self.amplitudes) * _aligned(kept, self.amplitudes), shifts)
+        amplitudes = self.amplitudes[picked]
+        amplitudes[~kept] = 0
+        shifts = np.broadcast_to(self.shifts, (*self.delays.shape, self.shifts.shape[-1]))
+        return Paths(self.delays[picked], amplitudes, shifts[picked])
 
     def combine(self, weights: ComplexArray) -> ComplexArray:
         """Return Σ_ray amplitude·weight, (sample, path, link, n), for weights shaped like `shifts` plus (n,).
@@ -134,8 +133,3 @@ class Paths:
         angles = np.multiply.outer((2 * np.pi * self.shifts).astype(np.float32), (times - times[0]).astype(np.float32))
         angles += (2 * np.pi * turns_at_first).astype(np.float32)[..., None]
         return self.combine(unit_phasors(angles))
-
-
-def _aligned(leading: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Give an array the trailing axes that it lacks of another."""
-    return leading.reshape(*leading.shape, *[1] * (values.ndim - leading.ndim))

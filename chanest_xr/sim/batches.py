@@ -87,7 +87,7 @@ class ChannelBatches:
                 by_shape[_shape_of(paths, count)].append(Batch(rows, paths))
                 continue
             for count, some in _by_count(paths).items():
-                ordered = paths[some].in_order(count)
+                ordered = paths.in_order(some, count)
                 by_shape[_shape_of(ordered, count)].append(Batch(rows[some], ordered))
         return by_shape
 

@@ -75,8 +75,9 @@ def _add_paths(
     by_window = taps.gains.transpose(1, 2, 0)
     ones = np.ones(len(node_weights), np.float32)
     by_part = np.empty((windows, 2 * rx, 2 * size), np.float32)
+    delay_line = _DelayLine(branches.view(np.float32), 2 * taps.shifts, taps.mixtures, 2 * size)
     for some in _neighbouring_windows(starts.tolist()):
-        delayed = _delayed(branches.view(np.float32), 2 * starts[some], 2 * taps.shifts, taps.mixtures, 2 * size)
+        delayed = delay_line.read(2 * starts[some])
         at_nodes = (by_window[some] @ delayed).reshape(len(delayed), 2 * rx, -1, 2 * size)
         at_nodes *= node_weights
         np.matmul(ones, at_nodes, out=by_part[some])
@@ -95,22 +96,33 @@ def _neighbouring_windows(starts: list[int]) -> Iterator[slice]:
         first = end
 
 
-def _delayed(branches: FloatArray, starts: IntArray, shifts: IntArray, mixtures: FloatArray, length: int) -> FloatArray:
-    """Return what each path brings to each window before its gain, (window, path, length). All counts are of reals.
+class _DelayLine:
+    """Delays a waveform by each path's delay. All counts are of reals.
 
     A few paths at a time are mixed in one product, over the stretch of the branches that any of them needs.
     """
-    span = starts[-1] - starts[0] + length
-    mixed = np.empty((len(shifts), span + np.ptp(shifts) + _ROW_GAP), np.float32)
-    first_window = np.empty_like(shifts)
-    for first in range(0, len(shifts), _PATHS_A_PRODUCT):
-        paths = slice(first, first + _PATHS_A_PRODUCT)
-        least, most = min(shifts[paths].tolist()), max(shifts[paths].tolist())
-        stretch = branches[:, starts[0] - most : starts[0] - least + span]
-        np.matmul(mixtures[paths], stretch, out=mixed[paths, : stretch.shape[1]])
-        first_window[paths] = most - shifts[paths]
-    places = np.add.outer(starts - starts[0], first_window + mixed.shape[1] * np.arange(len(shifts)))
-    return _runs_of(mixed.ravel(), length + _ROW_GAP)[places][..., :length]
+
+    def __init__(self, branches: FloatArray, shifts: IntArray, mixtures: FloatArray, length: int) -> None:
+        self._branches, self._mixtures, self._length = branches, mixtures, length
+        listed = shifts.tolist()
+        groups = [slice(first, first + _PATHS_A_PRODUCT) for first in range(0, len(listed), _PATHS_A_PRODUCT)]
+        self._groups = [(paths, min(listed[paths]), max(listed[paths])) for paths in groups]
+        """Paths, with their least and greatest shift."""
+
+        widest_spread = max(most - least for _, least, most in self._groups)
+        row = 2 * _SAMPLES_AT_ONCE + length + widest_spread + _ROW_GAP
+        self._mixed = np.empty((len(listed), row), np.float32)
+        self._runs = _runs_of(self._mixed.ravel(), length + _ROW_GAP)
+        greatest = np.repeat([most for _, _, most in self._groups], _PATHS_A_PRODUCT)[: len(listed)]
+        self._run_of_first_window = row * np.arange(len(listed)) + greatest - shifts
+
+    def read(self, starts: IntArray) -> FloatArray:
+        """Return what each path brings to some neighbouring windows before its gain, (window, path, length)."""
+        first, end = int(starts[0]), int(starts[-1]) + self._length
+        for paths, least, most in self._groups:
+            stretch = self._branches[:, first - most : end - least]
+            np.matmul(self._mixtures[paths], stretch, out=self._mixed[paths, : stretch.shape[1]])
+        return self._runs[(starts - first)[:, None] + self._run_of_first_window][..., : self._length]
 
 
 def _runs_of(values: np.ndarray, length: int) -> np.ndarray:

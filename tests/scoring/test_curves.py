@@ -129,7 +129,7 @@ def test_the_command_writes_the_gains(tmp_path):
     expected = cx.Curves.load(tmp_path / "gains.csv.pieces").gains("ls")
     written = pd.read_csv(tmp_path / "gains.csv", index_col=0)
     np.testing.assert_allclose(written, expected)
-    assert "Gains at 10% BLER" in printed and "The MCS is 4 of table 1" in printed
+    assert "Gains at 10% BLER" in printed and "The MCS is 4 of table 1" in " ".join(printed.split())
     assert f"{expected.snr_loss_db['ls']:.2f} &" in (tmp_path / "gains.tex").read_text()
     mistyped = chanest(*command, "--baseline=lsq", "--json")
     assert mistyped.exit_code == 1 and "lsq" in mistyped.stderr and len(json.load(io.StringIO(mistyped.stdout))) == 3
