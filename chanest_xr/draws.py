@@ -149,9 +149,10 @@ def permutation(seed: int, stream: int, count: int, start: int = 0) -> IntArray:
     tied = np.flatnonzero((keys[1:] ^ keys[:-1]) <= index_mask)
     keys &= index_mask
     order = keys.view(np.int64)
-    # The few keys that differ only in those low bits are sorted by all of them. Distinct positions never tie there.
-    unsettled = np.union1d(tied, tied + 1)
-    order[unsettled] = order[unsettled][np.argsort(bits(seed, stream, start + order[unsettled]))]
+    if len(tied):
+        # The few keys that differ only in those low bits are sorted by all of them. Distinct positions never tie there.
+        unsettled = np.union1d(tied, tied + 1)
+        order[unsettled] = order[unsettled][np.argsort(bits(seed, stream, start + order[unsettled]))]
     return order
 
 
