@@ -1,8 +1,6 @@
 """What the estimators that need no training by the user gain on hard channels and other grids, and what they cost.
 
 python benchmarks/hard_cases.py [CASE]... [--seed N] [-e ESTIMATOR]... [--picture docs/images/pathfinder.png]
-
-Each line also has the `best` of release 0.1.0, where that can simulate the case.
 """
 
 import argparse
@@ -12,7 +10,6 @@ import numpy as np
 import torch
 from measuring import hardware, seconds
 from random_profiles import dense_profiles, unseen_profiles
-from released import gain_of_released_best
 from threadpoolctl import threadpool_limits
 
 import chanest_xr as cx
@@ -23,7 +20,7 @@ from chanest_xr.estimators.pathfinder import Pathfinder
 from chanest_xr.learn.models import MODELS
 from chanest_xr.reporting.benchmark_figures import error_by_condition
 
-ESTIMATORS = ["lmmse", "best_no_tables", "best", "delay_net_no_tables", "delay_net", "genie_lmmse"]
+ESTIMATORS = ["robust_mmse", "lmmse", "best_no_tables", "best", "delay_net_no_tables", "delay_net", "genie_lmmse"]
 ALL_FOR_TESTING = {"split": {"train": 0, "validation": 0, "test": 1}}
 
 
@@ -32,15 +29,13 @@ class Case:
     pipeline: str
     samples: int
     overrides: dict = field(default_factory=dict)
-    in_release: bool = True
-    """Whether 0.1.0 can simulate it."""
 
 
 def cases(seed):
     late_or_early = {"impairments.timing_error_samples": {"min": -2, "max": 2}}
     return {
         "fr3": Case("chanest_fr3", 2000),
-        "timing": Case("chanest_fr3", 2000, late_or_early, in_release=False),
+        "timing": Case("chanest_fr3", 2000, late_or_early),
         "unseen": Case("chanest_fr3", 2000, {"scenario.profiles": unseen_profiles(seed)}),
         "dense": Case("chanest_fr3", 500, {"scenario.profiles": dense_profiles(seed), "scenario.snr_db": 20}),
         "faint": Case("chanest_fr3", 1000, {"scenario.snr_db": -20}),
@@ -60,8 +55,6 @@ def score(label, case, seed, estimators):
         f"{name} {row.gain_db:.2f} ({row.gain_low_db:.2f} to {row.gain_high_db:.2f})"
         for name, row in results.table.iterrows()
     ]
-    if case.in_release and "best" in estimators:
-        gains.append(f"best of 0.2.0 {gain_of_released_best(case.pipeline, overrides):.2f}")
     print(f"{label}, {case.samples} samples: {', '.join(gains)}", flush=True)
     return results
 

@@ -1,20 +1,14 @@
 """Runs an earlier release in a process of its own. It needs a clone."""
 
 import io
-import json
 import os
 import subprocess
-import sys
 import tempfile
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
 RELEASES = {"0.1.0": "c3d30f7", "0.2.0": "53fdd39"}
-GAIN = """
-import json, sys, chanest_xr as cx
-print(cx.benchmark(cx.Recipe.load(*json.load(sys.stdin)), "best").table.gain_db.item())
-"""
 
 
 @contextmanager
@@ -25,10 +19,3 @@ def released_process(version="0.2.0"):
     with tempfile.TemporaryDirectory() as folder:
         zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
         yield {"env": os.environ | {"PYTHONPATH": folder}, "cwd": folder, "text": True}
-
-
-def gain_of_released_best(pipeline, overrides):
-    """A recipe keeps its values, so these are the samples that this version makes."""
-    with released_process() as arguments:
-        job = json.dumps([pipeline, overrides])
-        return float(subprocess.check_output([sys.executable, "-c", GAIN], input=job, **arguments))

@@ -1,6 +1,8 @@
 """The manual's estimator tables. FOLDER holds the files that docs/results.md says how to make.
 
 python benchmarks/results_table.py FOLDER [TABLE]...
+
+A network that is not there is left out.
 """
 
 import argparse
@@ -14,7 +16,10 @@ import chanest_xr as cx
 from chanest_xr.learn import load_checkpoint
 from chanest_xr.reporting.score_tables import by_snr, leaderboard
 
-BUILT_IN = ["ls", "denoised_ls", "lmmse", "best", "best_no_tables", "delay_net", "delay_net_no_tables", "genie_lmmse"]
+BUILT_IN = [
+    *("ls", "denoised_ls", "robust_mmse", "lmmse", "genie_lmmse"),
+    *("best", "best_no_tables", "delay_net", "delay_net_no_tables"),
+]
 NETWORKS = ["paper_cnn", "reesnet", "helena", "adafortitran"]
 COLUMNS = [
     *("nmse_db", "gain_db", "gain_interval", "nmse_mean_of_db", "nmse_p95_db", "mse", "corner_nmse_db"),
@@ -33,7 +38,8 @@ def show(results):
 def every_estimator(folder, data, overrides=None, networks=NETWORKS):
     """Overrides change the seed too, since they would split the seeds of the networks' training in another way."""
     dataset = cx.Recipe.load(data, overrides) if overrides else data
-    show(cx.benchmark(dataset, BUILT_IN + [load_checkpoint(folder / name, any_grid=True) for name in networks]))
+    trained = [load_checkpoint(folder / name, any_grid=True) for name in networks if (folder / name).exists()]
+    show(cx.benchmark(dataset, BUILT_IN + trained))
 
 
 def beside_the_paper(folder):

@@ -59,6 +59,7 @@ def main(scale):
     print(f"Wall seconds on one core, and how much faster two of these {os.cpu_count()} are")
     for kind, estimators, samples, options in [
         ("sweep", ["ls"], 400, CODED),
+        ("sweep", ["ls"], 2000, CODED),
         ("sweep", ["ls", "lmmse", "best"], 300, {}),
         ("benchmark", ["ls", "best"], 2000, {}),
     ]:

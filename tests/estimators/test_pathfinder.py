@@ -128,6 +128,12 @@ def test_it_is_never_clearly_worse_than_least_squares_or_the_input(seeds):
         assert error_db(best(observation), h_true) < least + 0.5, settings
 
 
+def test_a_last_hypothesis_is_kept_though_it_guesses_aliases():
+    # One of these samples has only such a template left after its interference is cancelled.
+    observation, h_true = observed(cx.Recipe.load("chanest_fr3", random_settings(271895) | {"samples": 100}))
+    assert error_db(best(observation), h_true) < error_db(LeastSquares()(observation), h_true) + 0.5
+
+
 @pytest.mark.parametrize("snr_db", [5, 30, 50])
 def test_a_frequency_offset_of_two_percent_costs_little(snr_db):
     exact, off = (

@@ -99,8 +99,10 @@ class Posterior:
 
     def _log_priors(self, fits: list[Fit]) -> FloatArray:
         """Return the log prior times the weight of an error, (hypothesis, spectrum, shift)."""
-        of_delays = [[-np.inf if self._guesses_aliases(fit) else fit.hypothesis.log_prior] for fit in fits]
-        log_priors = self.spectra.log_priors + of_delays
+        log_priors = self.spectra.log_priors + [[fit.hypothesis.log_prior] for fit in fits]
+        # A second weighing may have nothing else left.
+        if not all(guessing := [self._guesses_aliases(fit) for fit in fits]):
+            log_priors[guessing] = -np.inf
         if not self._model.predicts:
             across_frequency = [[LS_NOISE * fit.noise / fit.snapshots.signal + fit.hypothesis.ls_error] for fit in fits]
             log_priors -= (LS_EXPONENT_IF_SPARSE if self._model.is_sparse else LS_EXPONENT) * np.log(

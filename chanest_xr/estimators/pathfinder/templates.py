@@ -17,7 +17,6 @@ from chanest_xr.estimators.pathfinder.paths import LEAST_LOS_SHARE, Paths
 from chanest_xr.phy.profiles import TDL_NAMES, Profile, standard_profile
 
 KEPT = 7
-KEPT_IF_FEW_PILOTS = 3
 """With a line of sight, half as many are kept of each kind."""
 SURE_LOS_SHARE = 0.8
 SURE_ENERGY = 100
@@ -76,7 +75,6 @@ class Templates:
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
         self._kernel = geometry.kernel.astype(np.float32)
-        self._kept = KEPT_IF_FEW_PILOTS if geometry.has_few_pilots else KEPT
         profiles = [standard_profile(name) for name in TDL_NAMES]
         self._without_los = _Bank(geometry, [profile for profile in profiles if not profile.line_of_sight.any()])
         self._with_los = _Bank(geometry, [profile for profile in profiles if profile.line_of_sight.any()])
@@ -89,16 +87,16 @@ class Templates:
         peak, energy = _peak(np.square(correlations[:, self._near_clock]).sum(axis=(0, 1)))
         peak_share = 2 * energy / (len(correlations) * geometry.pilots * signal)
         if peak_share < LEAST_LOS_SHARE:
-            return self._without_los.best(sample, correlations, self._kept)
+            return self._without_los.best(sample, correlations, KEPT)
 
         # A line of sight arrives near the timing point. Taking it out uncovers the weak paths under its sidelobes.
         rest = correlations
         for place in self._near_clock[:, round(peak)]:
             rest = rest - correlations[:, place, None] * self._kernel[geometry.span - place : 2 * geometry.span - place]
-        with_los = self._with_los.best(sample, rest, (self._kept + 1) // 2, peak - FARTHEST_MOVE)
+        with_los = self._with_los.best(sample, rest, (KEPT + 1) // 2, peak - FARTHEST_MOVE)
         if peak_share > SURE_LOS_SHARE and signal * snapshots.size > SURE_ENERGY * noise:
             return with_los
-        return self._without_los.best(sample, correlations, self._kept // 2) + with_los
+        return self._without_los.best(sample, correlations, KEPT // 2) + with_los
 
 
 class _Bank:
