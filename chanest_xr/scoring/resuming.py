@@ -30,6 +30,8 @@ from chanest_xr.store.files import check_destination
 
 _PROBE_TOLERANCE = 1e-4
 """The relative error by which two machines' answers may differ."""
+_WEIGHT_SUFFIXES = (".ckpt", ".h5", ".keras", ".mat", ".npy", ".npz", ".onnx", ".pkl", ".pt", ".pth", ".safetensors")
+"""Such a file is part of an estimator that names it. Other files may be its logs."""
 
 
 class KeptRow:
@@ -136,6 +138,8 @@ class _Digest:
     def add(self, value: Any) -> None:
         if value is None or type(value) in (bool, int, float, complex, str):
             self.hash.update(f"{value!r},".encode(errors="backslashreplace"))
+            if isinstance(value, str) and value.endswith(_WEIGHT_SUFFIXES):
+                self._add_file(value)
         elif isinstance(value, bytes):
             self.hash.update(b"%d:" % len(value) + value)
         elif type(value) is not tuple and id(value) in self._seen:
@@ -147,6 +151,10 @@ class _Digest:
             self.add(f"{type(value).__name__} of {len(parts)}")
             for part in parts:
                 self.add(part)
+
+    def _add_file(self, path: str) -> None:
+        with suppress(OSError, ValueError), Path(path).expanduser().open("rb") as file:
+            self.add(hashlib.file_digest(file, "sha256").digest())
 
 
 def _parts_of(value: Any) -> list[Any]:
@@ -163,6 +171,8 @@ def _parts_of(value: Any) -> list[Any]:
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, types.ModuleType | types.FunctionType | type):
         return _parts_of_code(value)
+    if isinstance(value, Path):
+        return [str(value)]
     if isinstance(value, property):
         return [value.fget]
     with suppress(Exception):

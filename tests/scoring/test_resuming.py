@@ -45,6 +45,31 @@ def assert_same(first, second):
         )
 
 
+class FineTuned:
+    def __init__(self, path):
+        self.path = path
+
+    def fit(self, batches):
+        self.scale = np.load(self.path)
+
+    def __call__(self, observation):
+        return self.scale * observation.h_input
+
+
+@pytest.mark.parametrize("spelled", [str, lambda path: path], ids=["text", "path"])
+def test_new_weights_that_a_fit_loads_are_scored_again(tmp_path, scored, spelled):
+    def nmse_db(scale):
+        np.save(tmp_path / "start.npy", scale)
+        scored.clear()
+        estimator = FineTuned(spelled(tmp_path / "start.npy"))
+        curves = cx.sweep(NARROW, estimator, over={SNR: [20]}, samples=8, train_samples=4, output=tmp_path / "run")
+        return curves.table.nmse_db.item()
+
+    assert nmse_db(1.0) < -3
+    assert nmse_db(1.0) < -3 and not scored
+    assert nmse_db(0.0) == pytest.approx(0)
+
+
 def test_a_broken_run_goes_on_and_a_larger_one_does_only_what_is_new(tmp_path, scored):
     def run(estimators, snrs, **more):
         scored.clear()
