@@ -8,7 +8,7 @@ import argparse
 import chanest_xr as cx
 from chanest_xr.reporting.sweep_figures import curves
 
-ESTIMATORS = ["best", "delay_net", "lmmse", "ls"]
+ESTIMATORS = ["turbo", "best", "lmmse", "ls"]
 
 
 def main():
