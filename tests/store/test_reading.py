@@ -44,7 +44,8 @@ def test_plain_xarray_reads_the_same(stored):
     plain, ours = xr.open_zarr(stored), cx.open_dataset(stored)
     assert set(plain.data_vars) == {"h_input", "h_true", "h_pilot"}
     for name in ours.variables:
-        np.testing.assert_array_equal(plain[name].values.astype(ours[name].dtype), ours[name].values)
+        assert plain[name].shape == ours[name].shape
+        np.testing.assert_array_equal(plain[name].values, ours[name].values)
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
