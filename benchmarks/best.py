@@ -11,8 +11,6 @@ import json
 import subprocess
 import sys
 import tempfile
-from contextlib import nullcontext
-from os import environ
 
 import numpy as np
 from measuring import hardware
@@ -54,8 +52,8 @@ def show(label, *arguments):
 
 
 def in_version(version, program, pipeline, overrides, **variables):
-    """Run a program in this version, or in 0.2.0, and return what it prints."""
-    with released_process() if version == "0.2.0" else nullcontext({"env": environ, "text": True}) as arguments:
+    """Run a program in a release, or with None in this version, and return what it prints."""
+    with released_process(version) as arguments:
         arguments = arguments | {"env": arguments["env"] | {"OPENBLAS_NUM_THREADS": "1"} | variables}
         job = json.dumps([pipeline, overrides])
         return np.array(json.loads(subprocess.check_output([sys.executable, "-c", program], input=job, **arguments)))
@@ -115,7 +113,7 @@ def prediction(seed, count):
 def release(seed, count):
     for label, overrides in GRIDS.items():
         settings = overrides | {"seed": seed, "samples": count(6000)}
-        now, before = (in_version(version, NMSE, "chanest_fr3", settings) for version in ("now", "0.2.0"))
+        now, before = (in_version(version, NMSE, "chanest_fr3", settings) for version in (None, "0.2.0"))
         loss = 10 * np.log10(now.mean() / before.mean())
         margin = 1.96 * 10 / np.log(10) * np.std(now - before) / before.mean() / np.sqrt(len(now))
         in_db = 10 * np.log10(now / before).mean()
@@ -127,11 +125,11 @@ def speed(seed, count):
     print(hardware())
     for label, overrides in GRIDS.items():
         settings = overrides | {"seed": seed, "samples": count(1000)}
-        rounds = [[in_version(each, CPU_TIME, "chanest_fr3", settings) for each in ("now", "0.2.0")] for _ in range(3)]
+        rounds = [[in_version(each, CPU_TIME, "chanest_fr3", settings) for each in (None, "0.2.0")] for _ in range(3)]
         now, before = np.min(rounds, axis=0)
         print(f"{label}: {1e3 * now[-1]:.2f} ms, {before[-1] / now[-1]:.2f} times as fast as 0.2.0", flush=True)
     with tempfile.TemporaryDirectory() as empty:
-        first = in_version("now", CPU_TIME, "chanest_tiny", {"seed": seed, "samples": 1}, NUMBA_CACHE_DIR=empty)
+        first = in_version(None, CPU_TIME, "chanest_tiny", {"seed": seed, "samples": 1}, NUMBA_CACHE_DIR=empty)
     print(f"The very first 100 samples, which compile the loops: {first[0] + 100 * first[1]:.0f} s")
 
 

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -72,8 +72,7 @@ def in_a_process(recipe, version=None):
     """Yield a release as a contestant, or else this version. Each has a process, and so a heap, of its own."""
     command = [sys.executable, Path(__file__).with_name("in_memory.py").resolve()]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    environment = released_process(version) if version else nullcontext({"text": True})
-    with environment as arguments, subprocess.Popen(command, **arguments, **pipes) as process:
+    with released_process(version) as arguments, subprocess.Popen(command, **arguments, **pipes) as process:
 
         def contestant():
             print(recipe.name, recipe.samples, file=process.stdin, flush=True)

@@ -12,8 +12,11 @@ RELEASES = {"0.1.0": "c3d30f7", "0.2.0": "53fdd39"}
 
 
 @contextmanager
-def released_process(version="0.2.0"):
-    """Yield the arguments of `subprocess` that make Python import that version."""
+def released_process(version):
+    """Yield the arguments of `subprocess` that make Python import that release, or with None this version."""
+    if version is None:
+        yield {"env": dict(os.environ), "text": True}
+        return
     command = ["git", "archive", "--format=zip", RELEASES[version]]
     archive = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, check=True).stdout
     with tempfile.TemporaryDirectory() as folder:

@@ -38,11 +38,10 @@ TWO_BY_FOUR = CHANNEL | {"antennas": {"tx": 2, "rx": 4}}
 CODED = {"code_rate": 0.5}
 
 
-def run(cores, *job, **process):
+def run(cores, *job, version=None):
     """Return the CPU seconds of the calling process, the wall seconds, and the NMSE of each row."""
-    printed = subprocess.check_output(
-        [sys.executable, "-c", PROGRAM], input=json.dumps([cores, *job]), **{"text": True} | process
-    )
+    with released_process(version) as process:
+        printed = subprocess.check_output([sys.executable, "-c", PROGRAM], input=json.dumps([cores, *job]), **process)
     return json.loads(printed)
 
 
@@ -51,8 +50,7 @@ def main(scale):
     print("A coded sweep of ls over six SNRs, in CPU seconds on one core")
     for name, keys, samples in [("one link", CHANNEL, 300), ("2×4", TWO_BY_FOUR, 100)]:
         job = "sweep", keys, ["ls"], max(2, round(scale * samples)), CODED
-        with released_process("0.2.0") as process:
-            before = run(1, *job, **process)[0]
+        before = run(1, *job, version="0.2.0")[0]
         now = run(1, *job)[0]
         print(f"  {name}: {before:.1f} in 0.2.0, {now:.1f} now: {before / now:.2f}×")
 
