@@ -1,6 +1,5 @@
 """A recipe as a lazy Dataset, whose blocks of samples are simulated when they are asked for."""
 
-from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from chanest_xr.arrays import FloatArray
 from chanest_xr.blas import single_threaded_blas
 from chanest_xr.dataset.lazy import SampleSource, sample_arrays
 from chanest_xr.dataset.recipes import shared_recipe_column
@@ -57,18 +55,12 @@ def _keep_freed_memory() -> None:
     np.empty(31 * 2**20, np.uint8)
 
 
-def fill_block(recipe: Recipe, scenarios: Scenarios, tensors: Mapping[str, FloatArray]) -> np.ndarray:
-    """Fill the first rows of sample-first tensors, and return the samples' measured values."""
-    _keep_freed_memory()
-    measured = np.empty(len(scenarios), MEASURED)
-    with single_threaded_blas():
-        simulator_for(recipe)(scenarios, {**tensors, **{name: measured[name] for name in MEASURED.names or ()}})
-    return measured
-
-
 def simulate_block(recipe: Recipe, scenarios: Scenarios) -> dict[str, np.ndarray]:
     """Return the samples' tensors and measured values by name, each with the sample first."""
+    _keep_freed_memory()
     shapes = Layout.of(recipe).shapes
-    tensors = {name: np.empty((len(scenarios), *shape[::-1]), np.float32) for name, shape in shapes.items()}
-    measured = fill_block(recipe, scenarios, tensors)
-    return tensors | {name: measured[name].copy() for name in MEASURED.names or ()}
+    block = {name: np.empty((len(scenarios), *shape[::-1]), np.float32) for name, shape in shapes.items()}
+    block |= {name: np.empty(len(scenarios), MEASURED[name]) for name in MEASURED.names or ()}
+    with single_threaded_blas():
+        simulator_for(recipe)(scenarios, block)
+    return block

@@ -34,7 +34,7 @@ class PilotWindows:
         symbols, self._rows = np.unique(frame.pilot_symbols, return_inverse=True)
         self.used = np.unique(frame.pilot_subcarriers)
         self._sent = frame.known[:, symbols]
-        self.is_pilot = np.count_nonzero(self._sent[..., self.used], axis=0) > 0
+        self.is_pilot = np.any(self._sent[..., self.used], axis=0)
         """(window, used subcarrier)."""
         numbers = frame.symbol_numbers[symbols]
         self._starts, self._ends = numerology.starts(numbers), numerology.starts(numbers + 1)

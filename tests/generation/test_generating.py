@@ -254,9 +254,9 @@ def test_storage_that_fails_briefly_is_retried(bucket, s3_options, short_chunks,
 def test_a_million_samples_open_without_simulating_them(monkeypatch):
     from chanest_xr.dataset import simulating
 
-    sizes, fill = [], simulating.fill_block
+    sizes, simulate = [], simulating.simulate_block
     monkeypatch.setattr(
-        simulating, "fill_block", lambda r, scenarios, t: sizes.append(len(scenarios)) or fill(r, scenarios, t)
+        simulating, "simulate_block", lambda r, scenarios: sizes.append(len(scenarios)) or simulate(r, scenarios)
     )
     cx.simulate(recipe("chanest_fr3_4x4", samples=10**6)).isel(sample=777_777).load()
     assert sizes == [1]

@@ -99,8 +99,8 @@ def test_long_text_is_cut_into_chunks(ds, tmp_path, monkeypatch):
 
 
 def test_a_lazy_simulation_is_simulated_once(tmp_path, short_chunks, monkeypatch):
-    counts, fill = [], simulating.fill_block
-    monkeypatch.setattr(simulating, "fill_block", lambda *given: counts.append(len(given[1])) or fill(*given))
+    counts, simulate = [], simulating.simulate_block
+    monkeypatch.setattr(simulating, "simulate_block", lambda *given: counts.append(len(given[1])) or simulate(*given))
     saved = cx.save(cx.simulate(small()).isel(sample=slice(3, 26)), tmp_path / "s")
     assert sum(counts) == 23 and saved.nmse.notnull().all()
     lazy = cx.simulate(small(samples=23))

@@ -221,9 +221,9 @@ def _add_fading(
     for mode in range(modes):
         snr = snrs[mode]
         for row in range(snapshots):
-            values = in_time[mode, row]
+            of_row = in_time[mode, row]
             for column in range(columns):
-                explained[column] += _energy(values[column]) * (1 - 1 / (1 + snr * by_column[column]))
+                explained[column] += _energy(of_row[column]) * (1 - 1 / (1 + snr * by_column[column]))
         for column in range(columns):
             determinants[column] *= 1 + snr * by_column[column]
         # Logarithms are slow, so one serves as many factors as cannot overflow.

@@ -62,7 +62,7 @@ class Geometry:
         self.pilots = len(self.offsets)
         self.has_few_pilots = self.pilots <= FEW_PILOTS
         self.centre = float(self.offsets.mean())
-        self.stride = int(self.offsets[1]) if self.pilots > 1 else lattice.spacing
+        self.stride = int(self.offsets[1])
         self._upper = self.offsets[self.pilots - self.pilots // 2 :] - self.centre
 
         layers = np.arange(lattice.layers)

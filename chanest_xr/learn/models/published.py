@@ -142,9 +142,7 @@ class Helena(nn.Module):
 
 
 def _convolutions() -> nn.Sequential:
-    layers = [
-        layer for sizes in pairwise((1, 8, 32, 8, 1)) for layer in (nn.Conv2d(*sizes, 3, padding=1), nn.ReLU(True))
-    ]
+    layers = [layer for sizes in pairwise((1, 8, 32, 8, 1)) for layer in (_convolution(*sizes), nn.ReLU(True))]
     return nn.Sequential(*layers[:-1])
 
 
